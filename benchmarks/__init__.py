@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m benchmarks NAME`. Each module with a `run` function is one."""

@@ -1,0 +1,1 @@
+"""The site's half of each task. Nodes know no transport."""

@@ -1,0 +1,87 @@
+"""A site's folder: its settings, policy, store and models."""
+
+import secrets
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import tomli_w
+from pydantic import BaseModel
+
+from glaucofed_clients.shelf import Shelf
+from glaucofed_common.config import Name, Settings, Strict, load, parse, read_toml
+from glaucofed_common.errors import InputError
+from glaucofed_common.files import private_folder, write_file
+from glaucofed_common.policy import Policy
+
+if TYPE_CHECKING:
+    from glaucofed_clients.store import Store
+
+SETTINGS, POLICY = "site.toml", "policy.toml"
+
+
+class Identity(Strict):
+    name: Name
+    salt: str  # fixes which patients are test patients; never change it
+
+
+@dataclass(frozen=True)
+class Site:
+    folder: Path
+
+    @classmethod
+    def create(cls, folder: Path, name: str, *, salt: str | None = None, policy: Policy | None = None) -> Self:
+        if (folder / SETTINGS).exists():
+            raise InputError(f"{folder} is a site already; name a new folder")
+        identity = parse(Identity, {"name": name, "salt": salt or secrets.token_hex(16)}, "site")
+        site = cls(private_folder(folder).resolve())
+        write_file(folder / POLICY, tomli_w.dumps((policy or Policy()).model_dump(mode="json", exclude_none=True)))
+        write_file(folder / SETTINGS, tomli_w.dumps({"site": identity.model_dump()}))
+        return site
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not (folder / SETTINGS).is_file():
+            raise InputError(f"{folder} is not a site; create one with `glaucofed site init {folder}`")
+        return cls(folder.resolve())
+
+    def section(self, name: str, kind: type[Settings]) -> Settings:
+        """One table of `site.toml`; its defaults where the table is absent."""
+        return parse(kind, read_toml(self.folder / SETTINGS).get(name, {}), f"{self.folder / SETTINGS}: [{name}]")
+
+    def save_section(self, name: str, settings: BaseModel) -> None:
+        tables = read_toml(self.folder / SETTINGS) | {name: settings.model_dump(mode="json", exclude_none=True)}
+        write_file(self.folder / SETTINGS, tomli_w.dumps(tables))
+
+    @cached_property
+    def identity(self) -> Identity:
+        return self.section("site", Identity)
+
+    @property
+    def name(self) -> str:
+        return self.identity.name
+
+    @property
+    def policy(self) -> Policy:
+        """Read each time, so that a change holds from the next instruction."""
+        return load(Policy, self.folder / POLICY)
+
+    @cached_property
+    def store(self) -> "Store":
+        from glaucofed_clients.store import Store  # pandas is slow to import, and `site status` does without
+
+        return Store(self.folder, self.identity.salt)
+
+    @property
+    def models(self) -> Shelf:
+        return Shelf(self.folder / "models")
+
+    @property
+    def keys(self) -> Path:
+        return private_folder(self.folder / "keys")
+
+    @property
+    def cache(self) -> Path:
+        """Anything that can be computed again. Erasing a patient empties it."""
+        return private_folder(self.folder / "cache")

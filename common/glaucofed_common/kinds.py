@@ -1,0 +1,47 @@
+"""The models that a run file can name, and where the parts of each one live.
+
+Parts are named, not imported: the server loads only plans, a site only nodes, and neither loads what a run leaves out.
+"""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Kind:
+    nodes: tuple[str, ...]  # the values of `node` that go with this model
+    needs: tuple[str, ...]  # a site takes part if it holds any of these: table, photo, angiogram
+    settings: str  # a subclass of `Task`
+    plan: str  # (task, consortium) -> Plan
+    node: str  # (site) -> Node
+    predict: str | None  # (model, exams) -> a frame with `risk` and `note`
+
+
+MLP = Kind(
+    ("tabular", "vessel"),
+    ("table",),
+    "glaucofed_common.settings.mlp:MlpTask",
+    "glaucofed_server.plans.biomarkers:plan",
+    "glaucofed_clients.nodes.tabular.node:TabularNode",
+    "glaucofed_clients.nodes.tabular.predict:predict",
+)
+
+KINDS = {
+    "mlp": MLP,
+    "tri_lstm": replace(MLP, settings="glaucofed_common.settings.tri_lstm:TriLstmTask"),
+    "cnn_lstm": Kind(
+        ("imaging",),
+        ("photo",),
+        "glaucofed_common.settings.cnn_lstm:CnnLstmTask",
+        "glaucofed_server.plans.photos:plan",
+        "glaucofed_clients.nodes.imaging.node:ImagingNode",
+        "glaucofed_clients.nodes.imaging.predict:predict",
+    ),
+    "unet": Kind(
+        ("vessel",),
+        ("photo", "angiogram"),
+        "glaucofed_common.settings.unet:UnetTask",
+        "glaucofed_server.plans.vessels:plan",
+        "glaucofed_clients.nodes.vessel.node:VesselNode",
+        None,
+    ),
+}

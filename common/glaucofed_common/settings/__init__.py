@@ -1,0 +1,1 @@
+"""Each model's keys in a run file. Nothing here imports torch."""

@@ -1,0 +1,3 @@
+from glaucofed.cli.main import main
+
+main()

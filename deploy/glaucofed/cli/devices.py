@@ -1,0 +1,5 @@
+"""Simulated instruments."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The researcher's commands: demo, simulate and predict."""
+
+import typer
+
+commands = typer.Typer()

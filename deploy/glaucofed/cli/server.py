@@ -1,0 +1,5 @@
+"""The operator's commands."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Setting up and running a site."""
+
+import typer
+
+commands = typer.Typer()

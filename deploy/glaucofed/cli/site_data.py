@@ -1,0 +1,5 @@
+"""A site's data: import and erasure."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""A site's devices: adding, revoking and listing them."""
+
+import typer
+
+commands = typer.Typer()

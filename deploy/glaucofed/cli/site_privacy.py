@@ -1,0 +1,5 @@
+"""What has left a site, and what can."""
+
+import typer
+
+commands = typer.Typer()

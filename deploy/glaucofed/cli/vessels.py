@@ -1,0 +1,5 @@
+"""Vessel masks and their measures."""
+
+import typer
+
+commands = typer.Typer()
