@@ -1,0 +1,1 @@
+"""Code generated from proto/*.proto by `python proto/generate.py`."""
