@@ -1,0 +1,78 @@
+"""Where the retina is in a photo: its field of view, its border, and the halves of a stereo pair."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage, signal
+from skimage.morphology import convex_hull_image
+
+from glaucofed_common.messages import Array
+
+SKETCH = 160  # pixels along the longer side, for decisions that need no detail
+PAIR_ASPECT = 1.25  # a stereo pair is at least this much wider than high
+PAIR_LIKENESS = 0.6  # correlation of its halves
+
+
+def resized(image: Array, longest: int) -> Array:
+    """The image with its longer side at `longest` pixels."""
+    height, width = image.shape[:2]
+    scale = longest / max(height, width)
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR, reducing_gap=3))
+
+
+def field_of_view(photo: Array) -> Array:
+    """The mask of the retina, (height, width). It is convex, so a shadow on the retina never counts as border."""
+    lit = _lit(resized(photo, SKETCH))
+    if not lit.any():
+        return np.ones(photo.shape[:2], bool)
+    hull = Image.fromarray(convex_hull_image(lit).astype(np.uint8) * 255)
+    return np.asarray(hull.resize(photo.shape[1::-1], Image.Resampling.BILINEAR)) > 127
+
+
+def _lit(sketch: Array) -> Array:
+    """Pixels that differ from a black, grey or white surround, less captions and specks."""
+    corners = sketch[[0, 0, -1, -1], [0, -1, 0, -1]].astype(np.int16)
+    plain = corners[(np.ptp(corners, axis=1) < 8) | (corners.max(axis=1) < 16)]
+    lit = sketch.max(axis=2) > 6
+    margin = np.clip(0.06 * np.median(sketch.max(axis=2)), 5, 12)
+    for surround in plain:
+        lit &= np.abs(sketch - surround).max(axis=2) > margin
+    regions, _ = ndimage.label(ndimage.binary_opening(lit, np.ones((3, 3))))
+    areas = np.bincount(regions.ravel())
+    areas[0] = 0
+    return np.asarray((areas > 0.1 * areas.max())[regions])
+
+
+def bounds(mask: Array) -> tuple[Any, ...]:
+    """The rows and columns, as slices, of the smallest box around a mask that is not empty."""
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    return np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+
+
+def is_stereo(photo: Array) -> bool:
+    """Whether a photo without its border holds two views side by side: they look alike, or a gutter parts them."""
+    if photo.shape[1] < PAIR_ASPECT * photo.shape[0]:
+        return False
+    sketch = resized(photo, SKETCH)
+    half = SKETCH // 2
+    lit = _lit(sketch).sum(axis=0)
+    if lit[half - 8 : half + 8].min() < 0.5 * min(lit[half // 2], lit[-half // 2]):
+        return True
+    green = np.log(sketch[..., 1] + 8.0)
+    detail = ndimage.gaussian_filter(green, 1) - ndimage.gaussian_filter(green, 4)
+    left, right = detail[:, :half], detail[:, half:]
+    match = signal.correlate(left, right, "same", "fft").max()
+    return bool(match > PAIR_LIKENESS * np.linalg.norm(left) * np.linalg.norm(right))
+
+
+def retina(photo: Array) -> tuple[Array, Array]:
+    """The photo without its border, and its field of view. Of a stereo pair, the right image."""
+    field = field_of_view(photo)
+    box = bounds(field)
+    if is_stereo(photo[box]):
+        photo = photo[:, (box[1].start + box[1].stop) // 2 :]
+        field = field_of_view(photo)
+        box = bounds(field)
+    return photo[box], field[box]
