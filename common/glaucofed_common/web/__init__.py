@@ -1,0 +1,1 @@
+"""What every page shares: the layout, the charts, and a server that asks for a token."""
