@@ -1,8 +1,8 @@
 """A site's folder: its settings, policy, store and models."""
 
 import secrets
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -14,8 +14,11 @@ from glaucofed_common.config import Name, Settings, Strict, load, parse, read_to
 from glaucofed_common.errors import InputError
 from glaucofed_common.files import private_folder, write_file
 from glaucofed_common.policy import Policy
+from glaucofed_common.runfile import MAX_SITES
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from glaucofed_clients.store import Store
 
 SETTINGS, POLICY = "site.toml", "policy.toml"
@@ -26,9 +29,15 @@ class Identity(Strict):
     salt: str  # fixes which patients are test patients; never change it
 
 
+@lru_cache(maxsize=MAX_SITES)
+def _load_policy(path: Path, _version: tuple[int, ...]) -> Policy:
+    return load(Policy, path)
+
+
 @dataclass(frozen=True)
 class Site:
     folder: Path
+    _exams: dict[object, "DataFrame"] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def create(cls, folder: Path, name: str, *, salt: str | None = None, policy: Policy | None = None) -> Self:
@@ -64,8 +73,9 @@ class Site:
 
     @property
     def policy(self) -> Policy:
-        """Read each time, so that a change holds from the next instruction."""
-        return load(Policy, self.folder / POLICY)
+        """A change to the file holds from the next instruction."""
+        status = (self.folder / POLICY).stat()
+        return _load_policy(self.folder / POLICY, (status.st_ino, status.st_mtime_ns, status.st_size))
 
     @cached_property
     def store(self) -> "Store":
@@ -73,9 +83,23 @@ class Site:
 
         return Store(self.folder, self.identity.salt)
 
+    def exams(self) -> "DataFrame":
+        """What nodes train on: the store's examinations, less the biomarkers that the policy forbids. Read only."""
+        allowed = self.policy.biomarkers
+        key = (self.store.revision(), allowed)
+        if key not in self._exams:
+            forbidden = [name for name in self.store.biomarkers() if allowed is not None and name not in allowed]
+            self._exams.clear()
+            self._exams[key] = self.store.exams().drop(columns=forbidden, errors="ignore")
+        return self._exams[key]
+
     @property
     def models(self) -> Shelf:
         return Shelf(self.folder / "models")
+
+    def results_file(self, task: str) -> Path:
+        """A task's latest figures in full, also those that were withheld from the server."""
+        return self.folder / "results" / f"{task}.json"
 
     @property
     def keys(self) -> Path:

@@ -3,6 +3,7 @@
 import os
 
 __version__ = "0.1.0"
+PROTOCOL = 1  # raised whenever a server and a site of different releases could misunderstand each other
 
 # Flower reads these when it is imported, and child processes inherit them.
 os.environ["FLWR_TELEMETRY_ENABLED"] = "0"

@@ -77,4 +77,3 @@ class Holdings(Strict):
     patients: int | None  # None where it is withheld
     findings: tuple[tuple[str, str], ...] = ()  # (kind, biomarker or role)
     signing_key: str
-    epsilon_spent: float | None = None

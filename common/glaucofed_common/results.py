@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from glaucofed_common.config import Strict
 
 
@@ -25,6 +27,7 @@ class Curve(Strict):
 
 # Keys are paths in `results.json` below the site, such as "federated/auc".
 Results = dict[str, Figure | Curve]
+RESULTS = TypeAdapter(Results)
 
 
 def nest(results: Mapping[str, Figure | Curve]) -> dict[str, Any]:

@@ -1,0 +1,168 @@
+"""A site's figures for one task, computed at the site: scores of single patients never leave it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pandas import DataFrame, Series
+
+from glaucofed_common.bootstrap import OUT_OF_FOLD, Scored, figure, resamples
+from glaucofed_common.catalogue import CATALOGUE
+from glaucofed_common.messages import Array
+from glaucofed_common.results import Curve, Figure, Results
+
+MAIN = "federated"
+SIGNED = (-1.0, 1.0)
+ROC_GRID = np.unique(np.round([*np.linspace(0, 0.1, 11), *np.linspace(0.1, 1, 19)], 2))
+PATIENTS_PER_BIN = 20
+AGE_BANDS = {"under 50": (0, 50), "50 to 69": (50, 70), "70 and over": (70, np.inf)}
+MOST_GROUPS = 12
+
+
+def evaluate(
+    exams: DataFrame,
+    arms: Mapping[str, ArrayLike],
+    thresholds: Mapping[str, ArrayLike] | None = None,
+    label: str = "label",
+) -> Results:
+    """Metrics and curves per arm, and the federated arm's paired gains and subgroups.
+
+    Scores are risks, NaN where a row was not scored: (rows,) from one split, or (repeats, rows) out of fold, where each
+    metric is the mean over repeats. A threshold broadcasts to its scores, and is 0.5 where absent.
+    """
+    labels, draws = exams[label].to_numpy(float), exams["draw"].to_numpy()
+    widen = OUT_OF_FOLD if any(np.ndim(scores) == 2 for scores in arms.values()) else 1.0
+    risks = {arm: np.where(np.isnan(labels), np.nan, np.atleast_2d(scores)) for arm, scores in arms.items()}
+    results: Results = {}
+    aucs = {}
+    for arm, scores in risks.items():
+        threshold = np.broadcast_to((thresholds or {}).get(arm, 0.5), scores.shape)
+        samples, scored = _sample(labels, draws, scores, threshold), np.isfinite(scores).any(axis=0)
+        aucs[arm] = samples["auc"]
+        for metric, values in samples.items():
+            behind = _behind(metric, draws[scored], labels[scored], (scores >= threshold).any(axis=0)[scored])
+            limits = SIGNED if metric == "calibration_gap" else (0.0, 1.0)
+            results[f"{arm}/{metric}"] = figure(values, behind, widen=widen, limits=limits)
+        if np.isfinite(samples["auc"][0]):
+            results[f"curves/{arm}/roc"] = _roc(labels, draws, scores)
+            results[f"curves/{arm}/calibration"] = _calibration(labels, draws, scores)
+    if MAIN not in risks:
+        return results
+
+    for arm in [arm for arm in risks if arm != MAIN]:
+        both = np.isfinite(risks[MAIN]) & np.isfinite(risks[arm])
+        ours, theirs = (
+            aucs[name] if _same_rows(risks[name], both) else _auc(labels, draws, np.where(both, risks[name], np.nan))
+            for name in (MAIN, arm)
+        )
+        results[f"gain/{arm}"] = figure(ours - theirs, _count(draws[both.any(axis=0)]), widen=widen, limits=SIGNED)
+    for path, member in _subgroups(exams, np.isfinite(risks[MAIN]).any(axis=0)):
+        auc = _auc(labels[member], draws[member], risks[MAIN][:, member])
+        results[f"subgroups/{path}/auc"] = figure(auc, _count(draws[member]), widen=widen)
+    return results
+
+
+def evaluate_means(draws: ArrayLike, arms: Mapping[str, ArrayLike], metric: str) -> Results:
+    """For a metric in [0, 1] that each row has of its own, such as Dice: its mean per arm, and the paired gains."""
+    owners = np.asarray(draws)
+    if not len(owners):
+        return {f"{arm}/{metric}": Figure(value=None, patients=0, reason="no test patients") for arm in arms}
+    weights, patients = np.concatenate(list(resamples(owners))), _count(owners)
+    means = {arm: weights @ np.asarray(values, float) / weights.sum(axis=1) for arm, values in arms.items()}
+    results: Results = {f"{arm}/{metric}": figure(values, patients) for arm, values in means.items()}
+    for arm in [arm for arm in means if arm != MAIN and MAIN in means]:
+        results[f"gain/{arm}"] = figure(means[MAIN] - means[arm], patients, limits=SIGNED)
+    return results
+
+
+def flow(exams: DataFrame, scored: DataFrame | ArrayLike, label: str = "label") -> Results:
+    """Patient flow and the cohort table. `scored` is the scored rows, or a mask of them.
+
+    A count also tells how many it leaves out, so it stands on the smaller of the two.
+    """
+    rows = scored if isinstance(scored, DataFrame) else exams[np.asarray(scored, bool)]
+    labelled = exams[exams[label].notna()]
+    patients, known, tested = (_count(part["draw"]) for part in (exams, labelled, rows))
+    positive = _count(labelled.loc[labelled[label] == 1, "draw"])
+
+    def count(value: int, behind: int, *wholes: int) -> Figure:
+        return Figure(value=value, patients=min([behind, *(whole - behind for whole in wholes if whole > behind)]))
+
+    results: Results = {
+        "flow/patients": count(patients, patients),
+        "flow/examinations": count(len(exams), patients),
+        "flow/labelled_patients": count(known, known, patients),
+        "flow/positive_patients": count(positive, positive, known, patients),
+        "flow/scored_patients": count(tested, tested, known, patients),
+        "flow/scored_examinations": count(len(rows), tested, known, patients),
+    }
+    for name in [name for name in CATALOGUE if name in exams and exams[name].count() > 1]:
+        behind = _count(exams.loc[exams[name].notna(), "draw"])
+        results[f"cohort/{name}/mean"] = Figure(value=float(f"{exams[name].mean():.3g}"), patients=behind)
+        results[f"cohort/{name}/sd"] = Figure(value=float(f"{exams[name].std():.3g}"), patients=behind)
+    return results
+
+
+def _count(draws: Array | Series) -> int:
+    return len(np.unique(draws))
+
+
+def _same_rows(scores: Array, rows: Array) -> bool:
+    return bool((np.isfinite(scores) == rows).all())
+
+
+def _sample(labels: Array, draws: Array, scores: Array, threshold: Array) -> dict[str, Array]:
+    """Each metric's value and resamples, as the mean over repeats."""
+    repeats = [Scored(labels, risks, cut) for risks, cut in zip(scores, threshold, strict=True)]
+    blocks = defaultdict(list)
+    for weights in resamples(draws) if len(draws) else [np.ones((1, 0))]:
+        metrics = [repeat.metrics(weights) for repeat in repeats]
+        for name in metrics[0]:
+            blocks[name].append(np.mean([values[name] for values in metrics], axis=0))
+    return {name: np.concatenate(parts) for name, parts in blocks.items()}
+
+
+def _auc(labels: Array, draws: Array, scores: Array) -> Array:
+    return _sample(labels, draws, scores, np.full(scores.shape, 0.5))["auc"]
+
+
+def _behind(metric: str, draws: Array, labels: Array, called: Array) -> int:
+    """The patients in a metric's denominator."""
+    rows = {"recall": labels == 1, "sensitivity_at_95": labels == 1, "specificity": labels == 0, "precision": called}
+    return _count(draws[rows[metric]] if metric in rows else draws)
+
+
+def _roc(labels: Array, draws: Array, scores: Array) -> Curve:
+    """Sensitivity at fixed false-positive rates, so that no step is one patient's score."""
+    heights = []
+    for risks in scores:
+        negative, positive = (risks[np.isfinite(risks) & (labels == value)] for value in (0, 1))
+        cuts = np.quantile(negative, 1 - ROC_GRID, method="inverted_cdf")
+        heights.append(np.where(ROC_GRID < 1, [(positive > cut).mean() for cut in cuts], 1))
+    scored = np.isfinite(scores).any(axis=0)
+    behind = min(_count(draws[scored & (labels == value)]) for value in (0, 1))
+    return Curve(x=(0, *ROC_GRID), y=(0, *np.mean(heights, axis=0).round(3)), patients=behind)
+
+
+def _calibration(labels: Array, draws: Array, scores: Array) -> Curve:
+    """Mean risk against the share of positives, in up to ten bins of equal size."""
+    repeat, row = np.nonzero(np.isfinite(scores))
+    order = np.argsort(scores[repeat, row], kind="stable")
+    bins = np.array_split(order, int(np.clip(_count(draws[row]) // PATIENTS_PER_BIN, 1, 10)))
+    return Curve(
+        x=tuple(scores[repeat[part], row[part]].mean().round(3) for part in bins),
+        y=tuple(labels[row[part]].mean().round(3) for part in bins),
+        patients=min(_count(draws[row[part]]) for part in bins),
+    )
+
+
+def _subgroups(exams: DataFrame, scored: Array) -> Iterator[tuple[str, Array]]:
+    """Each group's path, and its mask over `exams`."""
+    if "age" in exams:
+        for band, (low, high) in AGE_BANDS.items():
+            if (member := scored & exams["age"].between(low, high, inclusive="left").to_numpy()).any():
+                yield f"age/{band}", member
+    for kind in [kind for kind in ("sex", "device") if kind in exams]:
+        for group in exams.loc[scored, kind].dropna().astype(str).value_counts().index[:MOST_GROUPS]:
+            yield f"{kind}/{group.replace('/', '-')}", scored & (exams[kind] == group).to_numpy(bool, na_value=False)

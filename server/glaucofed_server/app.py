@@ -1,0 +1,18 @@
+"""The ServerApp. Its run config holds `run` (the run file as JSON), `out` (a folder) and, optionally, `report`."""
+
+from pathlib import Path
+
+from flwr.app import Context
+from flwr.serverapp import Grid, ServerApp
+
+from glaucofed_common.runfile import Run
+from glaucofed_server.controller import execute
+
+app = ServerApp()
+
+
+@app.main()
+def main(grid: Grid, context: Context) -> None:
+    config = context.run_config
+    run = Run.model_validate_json(str(config["run"]))
+    execute(run, grid, Path(str(config["out"])), report=bool(config.get("report", True)))

@@ -1,0 +1,80 @@
+"""Runs a run file's tasks in turn, and writes the run's folder. Started again on that folder, it resumes."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from flwr.serverapp import Grid
+
+from glaucofed_common.errors import Failure, InputError
+from glaucofed_common.modelfolder import load_model, save_model
+from glaucofed_common.runfile import Run, Task
+from glaucofed_server import checkpoints
+from glaucofed_server.checkpoints import Checkpoints
+from glaucofed_server.driver import Driver
+from glaucofed_server.events import Events, now
+from glaucofed_server.exchange import Exchange, Names
+from glaucofed_server.plans.base import Outcome
+from glaucofed_server.results import new_results, write_results
+
+
+def execute(run: Run, grid: Grid, out: Path, names: Names | None = None, *, report: bool = True) -> None:
+    """A task that fails does not stop the others. In the end a Failure names each one, with its cause."""
+    if not run.tasks:
+        raise InputError("the run file has no [[tasks]]")
+    started = _claim(run, out)
+    events, exchange = Events(out), Exchange(grid, run.deadline, names)
+    events.emit("run_started", tasks=[task.name for task in run.tasks], sites=[site.name for site in run.sites])
+    outcomes: dict[str, Outcome] = {}
+    records = {task.name: _task(run, task, exchange, out, outcomes) for task in run.tasks}
+    write_results(out, new_results(run, started, records))
+    if report:
+        from glaucofed_server.report import write_report  # matplotlib is slow to import
+
+        write_report(out)
+    errors = "\n".join(record["error"] for record in records.values() if record["status"] == "failed")
+    if errors:
+        events.emit("run_failed", error=errors)
+        raise Failure(errors)
+    events.emit("run_done")
+
+
+def _claim(run: Run, out: Path) -> str:
+    """When this run started in this folder."""
+    saved, settings = Checkpoints(out / checkpoints.FOLDER), run.model_dump(mode="json")
+    claim = saved.read("run")
+    if claim is None:
+        claim = {"settings": settings, "started": now()}
+        saved.write("run", claim)
+    elif Run.model_validate(claim["settings"]) != run:
+        raise InputError(f"{out} holds another run; name a new folder")
+    return str(claim["started"])
+
+
+def _task(run: Run, task: Task, exchange: Exchange, out: Path, outcomes: dict[str, Outcome]) -> dict[str, Any]:
+    """The task's entry in `results.json`. If it succeeds, its outcome joins `outcomes`."""
+    saved, folder = Checkpoints(out / checkpoints.FOLDER / task.name), out / "models" / task.name
+    if done := saved.read("done"):
+        outcomes[task.name] = Outcome(load_model(folder) if "hash" in done["record"] else None, done["details"])
+        return dict(done["details"] | done["record"])
+
+    events, start = Events(out), time.monotonic()
+    events.emit("task_started", task=task.name, rounds=task.rounds)
+    driver = Driver(run, task, exchange, saved, events)
+    try:
+        outcome = driver.drive(outcomes)
+        record = driver.record() | {"status": "done", "seconds": round(time.monotonic() - start, 1)}
+        if outcome.model:
+            save_model(outcome.model, folder)
+            record |= outcome.model.card.model_dump(mode="json", include={"threshold", "preference"})
+            record["hash"] = outcome.model.hash
+    except InputError:
+        raise
+    except Failure as error:
+        events.emit("task_failed", task=task.name, error=str(error))
+        return driver.record() | {"status": "failed", "error": str(error)}
+    saved.write("done", {"record": record, "details": dict(outcome.details)})
+    saved.drop_rounds()
+    events.emit("task_done", task=task.name, seconds=record["seconds"])
+    outcomes[task.name] = outcome
+    return {**outcome.details, **record}

@@ -1,0 +1,162 @@
+"""Drives one task: finds its sites, then turns its plan's instructions into checkpointed rounds."""
+
+import hashlib
+import itertools
+import pkgutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from glaucofed_common import wire
+from glaucofed_common.errors import Failure
+from glaucofed_common.masking import PROTECTING_SITES
+from glaucofed_common.messages import Arrays, Holdings, Instruction
+from glaucofed_common.modelfolder import pack_arrays
+from glaucofed_common.results import Results, nest
+from glaucofed_common.runfile import Run, Task
+from glaucofed_common.wire import Packet, Topic
+from glaucofed_server.checkpoints import Checkpoints, Minutes
+from glaucofed_server.events import Events
+from glaucofed_server.exchange import Exchange
+from glaucofed_server.plans.base import Consortium, Outcome, Plan, Totals
+from glaucofed_server.rounds import Round, RoundFailed
+
+
+@dataclass
+class Driver:
+    run: Run
+    task: Task
+    exchange: Exchange
+    checkpoints: Checkpoints
+    events: Events
+    _holdings: dict[str, Holdings] = field(default_factory=dict)
+    _unreached: set[str] = field(default_factory=set)  # sites that may yet join
+    _frozen: tuple[Arrays, bytes, str | None] = ({}, b"", None)  # the latest frozen arrays, packed, and their hash
+    _history: list[dict[str, Any]] = field(default_factory=list)
+    _problems: list[dict[str, Any]] = field(default_factory=list)
+    _results: dict[str, Results] = field(default_factory=dict)
+    _epsilon: dict[str, float] = field(default_factory=dict)
+    _masked: list[bool] = field(default_factory=list)  # per round that had sums
+
+    def drive(self, earlier: Mapping[str, Outcome]) -> Outcome:
+        consortium = Consortium(self.run, self.task, self._founders(), earlier)
+        plan: Plan = pkgutil.resolve_name(self.task.kind.plan)(self.task, consortium)
+        try:
+            instruction = next(plan)
+            for index in itertools.count(1):
+                instruction = plan.send(self._round(index, instruction))
+        except StopIteration as stop:
+            outcome: Outcome = stop.value
+        return outcome
+
+    def record(self) -> dict[str, Any]:
+        """What `results.json` holds of this task, whether or not it succeeded."""
+        holders = [name for site in self._contributors().values() for name in site.biomarkers]
+        masked = bool(self._masked) and all(self._masked)
+        names = sorted(set(holders)) if "table" in self.task.kind.needs else []
+        protected = [name for name in names if masked and holders.count(name) >= PROTECTING_SITES]
+        return {
+            "node": self.task.node,
+            "model": self.task.model,
+            "rounds": len(self._history),
+            "history": self._history,
+            "problems": self._problems,
+            "holdings": {
+                name: site.model_dump(mode="json", include={"kinds", "patients", "findings"})
+                | {"biomarkers": list(site.biomarkers)}
+                for name, site in self._holdings.items()
+            },
+            "protection": {"masked": masked, "protected": protected, "exposed": sorted({*names} - {*protected})},
+            "epsilon": self._epsilon,
+            "sites": {site: nest(results) for site, results in self._results.items()},
+        }
+
+    def _contributors(self) -> dict[str, Holdings]:
+        return {name: site for name, site in sorted(self._holdings.items()) if name not in self.task.holdout}
+
+    def _founders(self) -> dict[str, Holdings]:
+        """The sites that the plan is made for. A resumed task keeps those that it began with."""
+        names = [site.name for site in self.run.sites]
+        if stored := self.checkpoints.read("sites"):
+            self._holdings = {name: Holdings.model_validate(site) for name, site in stored.items()}
+            self._unreached = set(names) - set(stored)
+            return self._contributors()
+        self._describe(names, self.run.quorum or len(names) // 2 + 1)
+        if not self._contributors():
+            needs = " or ".join(self.task.kind.needs)
+            raise Failure(f"task '{self.task.name}' trained nothing: no site offers {needs} data{self._causes()}")
+        self.checkpoints.write("sites", {name: site.model_dump(mode="json") for name, site in self._holdings.items()})
+        return self._contributors()
+
+    def _describe(self, sites: Collection[str], quorum: int) -> None:
+        brief = wire.Brief(task=self.task, privacy=self.run.privacy).model_dump(mode="json")
+        replies = self.exchange.ask(dict.fromkeys(sites, Packet(Topic.DESCRIBE, brief)), quorum)
+        self._unreached = self._unreached - set(sites) | (replies.causes.keys() - set(self.exchange.online()))
+        for name, packet in replies.packets.items():
+            try:
+                site = Holdings.model_validate(packet.body)
+            except ValidationError:
+                replies.causes[name] = "its description of itself was refused: it is malformed"
+                continue
+            if set(site.kinds) & set(self.task.kind.needs):
+                self._holdings[name] = site
+        self._note_problems(replies.causes, "describe", 0)
+
+    def _round(self, index: int, instruction: Instruction) -> Totals:
+        if instruction.frozen and instruction.frozen is not self._frozen[0]:
+            blob = pack_arrays(instruction.frozen)
+            self._frozen = instruction.frozen, blob, hashlib.sha256(blob).hexdigest()
+        request = wire.instruction_packet(instruction, self._frozen[2] if instruction.frozen else None)
+        digest = hashlib.sha256(request.header.encode() + request.blob).hexdigest()
+        stored = self.checkpoints.read_round(index, digest)
+        totals, minutes = stored or self._live_round(instruction, request, digest)
+
+        progress: dict[str, Any] = {"step": instruction.step, "round": instruction.round}
+        loss = totals.sums.get("loss")
+        if loss is not None and loss[1] > 0:
+            progress["loss"] = float(loss[0] / loss[1])
+            self._history.append(progress)
+        if not stored:
+            self.checkpoints.write_round(index, totals, minutes)
+            self.events.emit(
+                "round", task=self.task.name, **progress, sites=list(totals.results), masked=minutes.masked
+            )
+        self._note_problems(minutes.causes, instruction.step, instruction.round, quietly=bool(stored))
+        self._epsilon |= minutes.epsilon
+        self._masked += [minutes.masked] if instruction.sums else []
+        if instruction.final:
+            self._results |= totals.results
+            self.checkpoints.write_final(request)
+        return totals
+
+    def _live_round(self, instruction: Instruction, request: Packet, digest: str) -> tuple[Totals, Minutes]:
+        if self._unreached and (late := self._unreached & set(self.exchange.online())):
+            self._describe(late, 0)
+        contributors = self._contributors()
+        sites = self._holdings if instruction.final else contributors
+        quorum = min(self.run.quorum or len(contributors) // 2 + 1, len(contributors))
+        least = {None: PROTECTING_SITES, True: 2, False: len(sites) + 1}[self.run.masking]
+        masked = bool(instruction.sums) and len(sites) >= least
+
+        current = Round(self.exchange, instruction, request, self._frozen[1], quorum)
+        try:
+            totals = current.masked({n: s.signing_key for n, s in sites.items()}) if masked else current.plain(sites)
+        except RoundFailed as error:
+            self._note_problems(current.causes, instruction.step, instruction.round)
+            raise Failure(f"task '{self.task.name}' stopped at '{instruction.step}': {error}{self._causes()}") from None
+        epsilon = {site: answer.epsilon for site, answer in current.answers.items() if answer.epsilon is not None}
+        return totals, Minutes(
+            instruction=digest, results=dict(totals.results), causes=current.causes, masked=masked, epsilon=epsilon
+        )
+
+    def _note_problems(self, causes: Mapping[str, str], step: str, number: int, quietly: bool = False) -> None:
+        for site, cause in sorted(causes.items()):
+            self._problems.append({"site": site, "step": step, "round": number, "cause": cause})
+            if not quietly:
+                self.events.emit("problem", task=self.task.name, **self._problems[-1])
+
+    def _causes(self) -> str:
+        latest = {problem["site"]: problem["cause"] for problem in self._problems}
+        return "".join(f"\n  {site}: {cause}" for site, cause in latest.items())
