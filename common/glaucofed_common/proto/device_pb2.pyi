@@ -159,7 +159,7 @@ class Status(_message.Message):
     MODELS_FIELD_NUMBER: _builtins.int
     SETTLED_THROUGH_FIELD_NUMBER: _builtins.int
     last_sequence: _builtins.int
-    """the newest reading made, so that the loss of the last one is seen too"""
+    """the newest reading sent, so that the loss of the last one is seen too"""
     stream: _builtins.str
     online: _builtins.bool
     device_model: _builtins.str
@@ -284,7 +284,7 @@ class ModelUpdate(_message.Message):
     format: _builtins.int
     """of the card and the weights"""
     card: _builtins.str
-    """JSON: biomarkers, scaling, threshold and preference"""
+    """JSON: biomarkers, scaling, threshold and preference; empty once the site withdraws the model"""
     weights: _builtins.bytes
     """safetensors"""
     def __init__(

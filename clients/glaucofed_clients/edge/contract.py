@@ -1,0 +1,100 @@
+"""The topics of the device contract, and the two forms of its payloads: protobuf and its JSON mapping."""
+
+import json
+import re
+from collections import Counter
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import DecodeError, Message
+
+from glaucofed_common.errors import InputError, suggest
+
+ROOT = "glaucofed/v1"
+READINGS, STATUS, RECEIPTS = "readings", "status", "receipts"
+MAX_PAYLOAD = 32 << 20  # bytes
+MAX_SEQUENCE = 2**53  # up to here, every JSON reader counts exactly
+
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?[ \t\r\n]*[{\[]")
+
+
+def device_topic(device: str, kind: str) -> str:
+    return f"{ROOT}/devices/{device}/{kind}"
+
+
+def model_topic(task: str) -> str:
+    return f"{ROOT}/models/{task}"
+
+
+def is_json(payload: bytes) -> bool:
+    return _JSON_START.match(payload) is not None
+
+
+def encode(message: Message, *, as_json: bool = False) -> bytes:
+    if not as_json:
+        return message.SerializeToString()
+    fields = json_format.MessageToDict(
+        message, preserving_proto_field_name=True, always_print_fields_with_no_presence=True
+    )
+    return json.dumps(fields).encode()
+
+
+def decode(payload: bytes, into: Message) -> None:
+    """Fill `into` from either form. After an `InputError`, it holds those fields of a JSON object that were right."""
+    if is_json(payload):
+        _decode_json(payload, into)
+        return
+    try:
+        into.ParseFromString(payload)
+    except DecodeError:
+        into.Clear()
+        raise InputError(
+            f"the payload is neither a protobuf {into.DESCRIPTOR.name} nor a JSON object in UTF-8"
+        ) from None
+
+
+def _decode_json(payload: bytes, into: Message) -> None:
+    try:
+        fields = json.loads(payload.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the payload is not valid JSON in UTF-8: {error}") from None
+    if not isinstance(fields, dict):
+        raise InputError("the payload is a JSON list; send each object as a message of its own")
+    faults = []
+    for key, value in fields.items():
+        try:
+            _check_keys({key: value}, into.DESCRIPTOR)
+            json_format.ParseDict({key: value}, into)
+        except InputError as error:
+            faults.append(str(error))
+        except json_format.ParseError as error:
+            faults.append(f"{key}: {str(error).rpartition(' field: ')[2].rstrip('.'):.200}")
+    if faults:
+        raise InputError("; ".join(faults[:5]))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.70} is repeated")
+    return fields
+
+
+def _check_keys(fields: dict[str, Any], kind: Descriptor) -> None:
+    """Refuse an unknown key with the nearest valid one, and true or false where protobuf would take it as 1 or 0."""
+    for key, value in fields.items():
+        field = kind.fields_by_name.get(key) or kind.fields_by_camelcase_name.get(key)
+        if field is None:
+            raise InputError(f"unknown key {key!r:.70}; {suggest(key[:70], kind.fields_by_name)}")
+        if isinstance(value, bool) and field.type != field.TYPE_BOOL:
+            raise InputError(f"{key}: cannot be true or false")
+        if field.enum_type and not (value is None or isinstance(value, str)):
+            raise InputError(f"{key}: give it by name, as one of {', '.join(field.enum_type.values_by_name)}")
+        if field.message_type and isinstance(value, list):
+            for item in value:
+                if not isinstance(item, dict):
+                    raise InputError(
+                        f"{key}: each item is an object with {', '.join(field.message_type.fields_by_name)}"
+                    )
+                _check_keys(item, field.message_type)
