@@ -1,0 +1,1 @@
+"""The tabular node: any network over a table of biomarkers."""
