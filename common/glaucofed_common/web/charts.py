@@ -87,7 +87,7 @@ def svg(axes: Axes, title: str) -> Markup:
     assert isinstance(figure, Figure)
     FigureCanvasSVG(figure).print_svg(text, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     body = re.sub(r'<g id="[^"]*"', "<g", text.getvalue().partition("<svg ")[2])
-    size = "wide" if figure.get_figwidth() * 72 > NARROW + 1 else "small"
+    size = "wide" if figure.get_figwidth() * 72 > NARROW + 1 else "compact"
     return Markup('<svg class="chart {}" role="img" aria-label="{}" ').format(size, printable(title)) + Markup(body)
 
 

@@ -1,0 +1,93 @@
+"""Did joining help? Each answer follows from the interval of a paired difference, and from nothing else."""
+
+import statistics
+from dataclasses import dataclass
+
+from glaucofed_common.results import Figure
+from glaucofed_common.web import charts
+from glaucofed_common.web.pages import number
+from glaucofed_server.report.parts import Block, Cell, Chart, Table, title
+from glaucofed_server.report.reading import TaskResults
+
+
+@dataclass(frozen=True)
+class Verdict:
+    word: str
+    tone: str
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    """For one task."""
+
+    metric: str
+    joining: dict[str, Verdict]  # per site: federated against alone
+    baseline: dict[str, Verdict]
+    block: Block
+
+
+def judge(gain: Figure | None, metric: str, other: str) -> Verdict:
+    """`gain` is the federated model's score less that of `other`."""
+    if gain is None:
+        return Verdict("Not compared", "plain", f"There is no paired comparison with {other}.")
+    if gain.value is None or gain.low is None or gain.high is None:
+        return Verdict("No figure", "plain", f"No comparison with {other} ({gain.reason or 'it has no interval'}).")
+    nearest = min(abs(gain.low), abs(gain.high))
+    digits = next((digits for digits in (3, 4, 5) if nearest == 0 or round(nearest, digits)), 6)
+    size, low, high = (number(abs(part), digits) for part in (gain.value, gain.low, gain.high))
+    if gain.low > 0:
+        return Verdict("Helped", "good", f"{metric} is {size} higher than {other} (by {low} to {high}).")
+    if gain.high < 0:
+        return Verdict("Hurt", "bad", f"{metric} is {size} lower than {other} (by {high} to {low}).")
+    if gain.low == gain.high:
+        text = f"{metric} matched {other} on these test patients; on others it may differ."
+        return Verdict("No change seen", "plain", text)
+    return Verdict("Unclear", "warn", f"{metric} could be from {low} lower to {high} higher than {other}.")
+
+
+def answer(name: str, task: TaskResults) -> Answer | None:
+    if task.headline is None:
+        return None
+    metric = title(task.headline)
+    joining, baseline = (
+        {site: judge(task.figure(site, "gain", arm), metric, other) for site in task.sites}
+        for arm, other in (("alone", "training alone"), ("baseline", "the simple baseline"))
+    )
+    scores = {site: [task.figure(site, arm, task.headline) for arm in task.arms] for site in task.sites}
+    rows: list[list[Cell]] = [
+        [site, *figures, task.figure(site, "gain", "alone"), task.figure(site, "gain", "baseline")]
+        for site, figures in scores.items()
+    ]
+    # Arms are averaged over the same sites, or their means could not be compared.
+    whole = [values for figures in scores.values() if len(values := _values(figures)) == len(figures)]
+    if len(whole) > 1:
+        means = [statistics.fmean(column) for column in zip(*whole, strict=True)]
+        rows.append([f"Mean within {len(whole)} hospitals", *means, None, None])
+    header = ["Hospital", *map(title, task.arms), "Gain over alone", "Gain over baseline"]
+    table = Table(f"{name}.answer", f"{metric}, with 95% intervals", header, rows)
+
+    marks = [
+        charts.Interval(site, figure.value, figure.low, figure.high, title(arm), style)
+        for site, figures in scores.items()
+        for style, (arm, figure) in enumerate(zip(task.arms, figures, strict=True))
+        if figure and figure.value is not None
+    ]
+    gains = [
+        charts.Interval(site, gain.value, gain.low, gain.high, f"Over {arm}", style)
+        for site in task.sites
+        for style, arm in enumerate(("alone", "baseline"), 1)
+        if (gain := task.figure(site, "gain", arm)) and gain.value is not None
+    ]
+    drawn = []
+    if marks:
+        caption = f"{metric} of each model"
+        drawn.append(Chart(f"{name}.scores", caption, charts.intervals(caption, marks, metric)))
+    if gains:
+        caption, axis = "Gain of the federated model", f"Difference in {metric}; right of the line favours federated"
+        drawn.append(Chart(f"{name}.gains", caption, charts.intervals(caption, gains, axis, reference=0)))
+    return Answer(metric, joining, baseline, Block(name, drawn, [table]))
+
+
+def _values(figures: list[Figure | None]) -> list[float]:
+    return [figure.value for figure in figures if figure and figure.value is not None]

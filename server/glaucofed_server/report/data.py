@@ -1,0 +1,97 @@
+"""The sections on who took part, and what their data held."""
+
+from glaucofed_common.catalogue import CATALOGUE
+from glaucofed_server.report.parts import Block, Cell, Table, title
+from glaucofed_server.report.reading import RunResults, TaskResults
+
+FLOW = {
+    "patients": "Patients",
+    "labelled_patients": "With a label",
+    "positive_patients": "With glaucoma",
+    "scored_patients": "Tested",
+    "examinations": "Examinations",
+    "scored_examinations": "Examinations tested",
+}
+
+
+def biomarker_title(name: str, *, unit: bool = False) -> str:
+    if name not in CATALOGUE:
+        return name
+    return (CATALOGUE[name].title or name) + (f" ({CATALOGUE[name].unit})" if unit else "")
+
+
+def patients(name: str, task: TaskResults) -> Block:
+    steps = [step for step in FLOW | dict.fromkeys(task.names("flow")) if step in task.names("flow")]
+    flow: list[list[Cell]] = [[site, *(task.figure(site, "flow", step) for step in steps)] for site in task.sites]
+    header = ["Hospital", *(FLOW.get(step, title(step)) for step in steps)]
+    cohort: list[list[Cell]] = [
+        [
+            biomarker_title(biomarker, unit=True),
+            *(task.figure(site, "cohort", biomarker, part) for site in task.sites for part in ("mean", "sd")),
+        ]
+        for biomarker in task.names("cohort")
+    ]
+    columns = ["Biomarker", *(f"{site} {part}" for site in task.sites for part in ("mean", "SD"))]
+    return Block(
+        name,
+        tables=[
+            Table(f"{name}.flow", "Patient flow", header, flow if steps else [], digits=0),
+            Table(f"{name}.cohort", "Cohort, over examinations", columns, cohort, digits=2, folded=len(cohort) > 12),
+        ],
+    )
+
+
+def findings(run: RunResults) -> Block:
+    found: dict[tuple[str, str], dict[str, None]] = {}
+    for task in run.tasks.values():
+        for site, holding in task.holdings.items():
+            for kind, field in holding.findings:
+                found.setdefault((site, kind), {})[biomarker_title(field)] = None
+    rows = [[site, title(kind), ", ".join(fields)] for (site, kind), fields in found.items()]
+    return Block(
+        tables=[Table("findings", "", ["Hospital", "Finding", "Concerns"], rows)],
+        notes=[] if rows else ["No hospital reported a finding."],
+    )
+
+
+def problems(name: str, task: TaskResults) -> Block:
+    rounds: dict[tuple[str, str, str], list[str]] = {}
+    for problem in task.problems:
+        rounds.setdefault((problem["site"], problem["step"], problem["cause"]), []).append(str(problem["round"]))
+    rows = [[site, step, ", ".join(numbers), cause] for (site, step, cause), numbers in rounds.items()]
+    return Block(name, tables=[Table(f"{name}.problems", "", ["Hospital", "Step", "Rounds", "Cause"], rows)])
+
+
+def privacy(run: RunResults) -> Block:
+    masking = [
+        [
+            name,
+            "Masked" if task.protection.masked else "Not masked: the server saw each hospital's sums",
+            ", ".join(map(biomarker_title, task.protection.exposed)) or None if task.protection.masked else "All",
+        ]
+        for name, task in run.tasks.items()
+    ]
+    spent: list[list[Cell]] = [
+        [name, site, float(epsilon)] for name, task in run.tasks.items() for site, epsilon in task.epsilon.items()
+    ]
+    return Block(
+        tables=[
+            Table("masking", "Masking", ["Task", "Sums", "Not hidden among three or more hospitals"], masking),
+            Table("epsilon", "Differential privacy", ["After task", "Hospital", "Epsilon spent, in all"], spent),
+        ],
+        notes=[] if spent else ["No differential privacy was used, so the models carry no formal privacy guarantee."],
+    )
+
+
+def record(run: RunResults) -> Block:
+    tasks: list[list[Cell]] = [
+        [name, f"{task.model} on the {task.node} node", task.status, task.rounds, task.seconds, task.hash]
+        for name, task in run.tasks.items()
+    ]
+    header = ["Task", "Model", "Status", "Rounds", "Seconds", "SHA-256 of the global weights"]
+    return Block(
+        tables=[
+            Table("tasks", "Models", header, tasks, digits=1),
+            Table("versions", "Versions", list(run.versions), [list(run.versions.values())] if run.versions else []),
+        ]
+    )

@@ -1,0 +1,96 @@
+"""The pieces that a report is made of. Each is shown in the page, and written as a file of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from glaucofed_common.files import csv_text
+from glaucofed_common.results import Figure
+from glaucofed_common.web.pages import number
+
+Cell = str | int | float | Figure | None
+TITLES = {
+    "auc": "AUC",
+    "dice": "Dice",
+    "f1": "F1",
+    "brier": "Brier score",
+    "sensitivity_at_95": "Sensitivity at 95% specificity",
+    "global": "Global, unadapted",
+}
+
+
+def title(name: str) -> str:
+    """The name of an arm or a metric, for reading."""
+    return TITLES.get(name, name.replace("_", " ").capitalize())
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its file
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+    digits: int = 3
+    folded: bool = False
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why figures are missing. The page numbers them, as footnotes."""
+        absent = (cell for row in self.rows for cell in row if isinstance(cell, Figure) and cell.value is None)
+        return list(dict.fromkeys(cell.reason for cell in absent if cell.reason))
+
+    def shown(self) -> list[list[str]]:
+        reasons = self.reasons
+        return [[self._show(cell, reasons) for cell in row] for row in self.rows]
+
+    def _show(self, cell: Cell, reasons: list[str]) -> str:
+        if not isinstance(cell, Figure):
+            return cell if isinstance(cell, str) else number(cell, 0 if isinstance(cell, int) else self.digits)
+        if cell.value is None and cell.reason:
+            return Markup("{}<sup>{}</sup>").format(number(None), reasons.index(cell.reason) + 1)
+        value, low, high = (number(part, self.digits) for part in (cell.value, cell.low, cell.high))
+        return (
+            value if cell.low is None else Markup('{}<small class="nowrap">{} to {}</small>').format(value, low, high)
+        )
+
+    def csv(self) -> str:
+        """A column of figures becomes several, so that every number has a cell of its own."""
+        columns: list[tuple[str, Sequence[object]]] = []
+        for place, name in enumerate(self.header):
+            cells = [row[place] for row in self.rows]
+            columns.append((name, [cell.value if isinstance(cell, Figure) else cell for cell in cells]))
+            for part in "low", "high", "reason":
+                values = [getattr(cell, part) if isinstance(cell, Figure) else None for cell in cells]
+                if any(value is not None for value in values):
+                    columns.append((f"{name} {part}", values))
+        return csv_text([name for name, _ in columns], zip(*(values for _, values in columns), strict=True))
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str  # of its file
+    title: str
+    svg: Markup
+
+
+@dataclass(frozen=True)
+class Block:
+    """What one section says of one task."""
+
+    task: str = ""
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()
+    notes: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.charts or self.notes or any(table.rows for table in self.tables))
+
+
+@dataclass(frozen=True)
+class Section:
+    anchor: str
+    title: str
+    introduction: str
+    blocks: Sequence[Block]

@@ -1,0 +1,78 @@
+"""The sections on how the models scored and learned."""
+
+from glaucofed_common.results import Curve, Figure
+from glaucofed_common.web import charts
+from glaucofed_server.report.parts import Block, Cell, Chart, Table, title
+from glaucofed_server.report.reading import ARMS, GROUPS, TaskResults
+
+CURVES = {
+    "roc": ("ROC", "1 \N{MINUS SIGN} specificity", "Sensitivity"),
+    "calibration": ("Calibration", "Predicted risk", "Share with glaucoma"),
+}
+
+
+def curves(name: str, task: TaskResults) -> Block:
+    drawn, absent = [], {}
+    for kind, (heading, x_label, y_label) in CURVES.items():
+        for site in task.sites:
+            lines = []
+            for style, arm in enumerate(task.arms):
+                curve = task.leaves.get((site, "curves", arm, kind))
+                if isinstance(curve, Curve) and curve.x and arm in ARMS:
+                    lines.append(charts.Line(title(arm), curve.x, curve.y, style=style, marked=kind == "calibration"))
+                elif curve and curve.reason:
+                    absent[f"{heading} at {site}: {curve.reason}."] = None
+            if lines:
+                caption = f"{heading} at {site}"
+                chart = charts.lines(caption, lines, x_label, y_label, square=True)
+                drawn.append(Chart(f"{name}.{site}.{kind}", caption, chart))
+    return Block(name, drawn, [_metrics(name, task), _subgroups(name, task), _further(name, task)], list(absent))
+
+
+def _metrics(name: str, task: TaskResults) -> Table:
+    metrics = list(dict.fromkeys(metric for arm in task.arms for metric in task.names(arm)))
+    rows: list[list[Cell]] = [
+        [site, title(arm), *figures]
+        for site in task.sites
+        for arm in task.arms
+        if any(figures := [task.figure(site, arm, metric) for metric in metrics])
+    ]
+    note = "The calibration gap is the mean risk less the share with glaucoma." if "calibration_gap" in metrics else ""
+    return Table(f"{name}.metrics", "All metrics", ["Hospital", "Model", *map(title, metrics)], rows, note, folded=True)
+
+
+def _subgroups(name: str, task: TaskResults) -> Table:
+    rows: list[list[Cell]] = [
+        [path[0], title(path[2]), path[3], figure.patients, figure]
+        for path, figure in task.leaves.items()
+        if path[1] == "subgroups" and isinstance(figure, Figure)
+    ]
+    header = ["Hospital", "By", "Group", "Patients", "AUC"]
+    return Table(f"{name}.subgroups", "The federated model in subgroups", header, rows, folded=True)
+
+
+def _further(name: str, task: TaskResults) -> Table:
+    """Whatever a kind of task reports that no other table shows."""
+    rows: list[list[Cell]] = [
+        [path[0], " / ".join(path[1:]), figure]
+        for path, figure in task.leaves.items()
+        if isinstance(figure, Figure)
+        and (path[1] not in (*GROUPS, *task.arms) or (path[1] == "gain" and path[-1] not in ("alone", "baseline")))
+    ]
+    return Table(f"{name}.further", "Further figures", ["Hospital", "Figure", "Value"], rows, folded=True)
+
+
+def learning(tasks: dict[str, TaskResults]) -> Block:
+    drawn = []
+    for name, task in tasks.items():
+        steps: dict[str, list[tuple[int, float]]] = {}
+        for place, entry in enumerate(task.history, 1):
+            steps.setdefault(entry["step"], []).append((place, entry["loss"]))
+        lines = [
+            charts.Line(title(step) if len(steps) > 1 else "", *zip(*points, strict=True), marked=len(points) < 25)
+            for step, points in steps.items()
+        ]
+        if lines:
+            chart = charts.lines(f"Training loss of {name}", lines, "Round", "Training loss")
+            drawn.append(Chart(f"{name}.learning", name, chart))
+    return Block(charts=drawn)

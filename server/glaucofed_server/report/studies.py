@@ -1,0 +1,116 @@
+"""The sections on what the models found: the best feature sets, relations, and preferences."""
+
+from typing import Any
+
+from markupsafe import Markup
+
+from glaucofed_common.graph_svg import draw
+from glaucofed_common.web import charts
+from glaucofed_server.report.data import biomarker_title
+from glaucofed_server.report.parts import Block, Cell, Chart, Table, title
+from glaucofed_server.report.reading import TaskResults, as_figure
+
+RANKING = {
+    "name": "Set",
+    "rank": "Rank",
+    "auc": "AUC",
+    "paper_auc": "Balanced accuracy",
+    "recall": "Recall",
+    "specificity": "Specificity",
+    "accuracy": "Accuracy",
+    "patients": "Patients",
+    "sites": "Hospitals",
+}
+PAIRS = {
+    "first": "First",
+    "second": "Second",
+    "difference": "Difference in AUC",
+    "p": "p",
+    "p_adjusted": "p, adjusted",
+    "paper_p": "p, t-test over folds",
+    "verdict": "Verdict",
+}
+TRIALS = {"form": "Form", "subject": "Subject", "effect": "Effect", "kept": "Kept"}
+
+
+def ranking(name: str, task: TaskResults) -> Block:
+    if not task.comparison:
+        return Block()
+    ranked = task.comparison["ranking"]
+    marks = [
+        charts.Interval(row["name"], auc.value, auc.low, auc.high)
+        for row in ranked
+        if (auc := as_figure(row["auc"] or {})).value is not None
+    ]
+    caption = "AUC, as the mean within hospitals"
+    sets = task.names("sets")
+    by_site: list[list[Cell]] = [[s, *(task.figure(site, "sets", s, "auc") for site in task.sites)] for s in sets]
+    members = [[row["name"], ", ".join(map(biomarker_title, row.get("biomarkers", ())))] for row in ranked]
+    absent = [f"{row['name']} was not ranked: {row['reason']}" for row in task.comparison.get("not_held", ())]
+    return Block(
+        name,
+        [Chart(f"{name}.ranking", caption, charts.intervals(caption, marks, "AUC"))] if marks else [],
+        [
+            _records(f"{name}.ranking", "Ranking", RANKING, ranked),
+            _records(f"{name}.pairs", "Paired comparisons", PAIRS, task.comparison.get("pairs", [])),
+            Table(f"{name}.sets", "AUC per hospital", ["Set", *task.sites], by_site, folded=True),
+            Table(f"{name}.members", "What each set holds", ["Set", "Biomarkers"], members, folded=True),
+        ],
+        [*absent, *task.comparison.get("notes", ())],
+    )
+
+
+def relations(name: str, task: TaskResults) -> Block:
+    if task.graph is None:
+        return Block(name, notes=[f"No graph: {task.graph_withheld}"] if task.graph_withheld else [])
+    links: list[list[Cell]] = [
+        [biomarker_title(link.source), biomarker_title(link.target), link.strength, link.kind, link.formula]
+        for link in task.graph.links
+    ]
+    header = ["From", "To", "Strength", "Kind", "Definition"]
+    return Block(
+        name,
+        [Chart(f"{name}.graph", "", Markup(draw(task.graph)))],
+        [Table(f"{name}.links", "Links between biomarkers", header, links, folded=len(links) > 12)],
+    )
+
+
+def preferences(name: str, task: TaskResults) -> Block:
+    chosen = task.preference
+    held: list[list[Cell]] = [
+        *(
+            ["Matrix", f"{biomarker_title(target)}, from {biomarker_title(source)}", coefficient]
+            for target, sources in chosen.matrix.items()
+            for source, coefficient in sources.items()
+        ),
+        *(["Training", biomarker_title(subject), strength] for subject, strength in chosen.training.items()),
+        *(["Weight", biomarker_title(subject), factor] for subject, factor in chosen.weight.items()),
+    ]
+    heading = f"Preference version {chosen.version}, which travels with the model"
+    return Block(
+        name,
+        tables=[
+            _records(f"{name}.preferences", "Candidates", TRIALS, task.preferences),
+            Table(f"{name}.preference", heading, ["Form", "Subject", "Value"], held, folded=True),
+        ],
+    )
+
+
+def _records(name: str, heading: str, columns: dict[str, str], records: list[dict[str, Any]]) -> Table:
+    """A table of those `columns` that any record holds."""
+    keys = [key for key in columns if any(key in record for record in records)]
+    rows = [[_cell(record.get(key)) for key in keys] for record in records]
+    return Table(name, heading, [columns[key] for key in keys], rows, folded=len(rows) > 12)
+
+
+def _cell(value: Any) -> Cell:
+    match value:
+        case bool():
+            return "Yes" if value else "No"
+        case {"value": _}:
+            return as_figure(value)
+        case list():
+            return ", ".join(map(str, value))
+        case str() | int() | float() | None:
+            return value
+    return title(str(value))
