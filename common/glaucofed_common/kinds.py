@@ -44,4 +44,12 @@ KINDS = {
         "glaucofed_clients.nodes.vessel.node:VesselNode",
         None,
     ),
+    "fusion": Kind(
+        ("fusion",),
+        ("table", "photo", "angiogram"),
+        "glaucofed_common.models.fusion:FusionTask",
+        "glaucofed_server.plans.fusion:plan",
+        "glaucofed_clients.nodes.fusion:FusionNode",
+        "glaucofed_clients.nodes.fusion:predict",
+    ),
 }
