@@ -14,8 +14,9 @@ from glaucofed_common.messages import Array
 
 RADIUS = 14  # pixels: a photo is searched at the size that gives its disc about this radius
 FULL_PHOTO = 0.072  # a disc's usual radius over the width of a round field: 0.06 at 50 degrees, 0.1 at 30
-UNFRAMED = (0.28, 0.17, 0.11, 0.07)  # the radii tried where no round field tells the scale; the first is a disc crop
-CLOSER_BY = 1.0  # how much stronger each smaller radius must answer
+DISC_CROP = 0.28  # a disc's usual radius over the side of a disc crop
+# Where no round field tells the scale: each radius that is tried, and how strongly it must answer to be believed.
+UNFRAMED = {DISC_CROP: 1.0, 0.17: 1.3, 0.11: 1.4, 0.07: 1.4}
 
 
 @dataclass(frozen=True)
@@ -44,16 +45,17 @@ def find_disc(photo: Array, field: Array) -> Disc:
     height, width = len(rows), len(columns)
     corners = field[rows[[0, 0, -1, -1]], columns[[0, -1, 0, -1]]]
     if corners.sum() <= 1 and field.sum() < 0.96 * height * width:
-        return _outline(_search(photo, field, FULL_PHOTO * max(height, width)))
-    searches = [_search(photo, field, share * min(height, width)) for share in UNFRAMED]
-    best = max(range(len(searches)), key=lambda index: searches[index].strength / CLOSER_BY**index)
-    if best == 0:
-        return Disc(columns.mean(), rows.mean(), UNFRAMED[0] * min(height, width), fills_photo=True)
-    return _outline(searches[best])
+        return _outline(_search(photo, field, FULL_PHOTO * max(height, width), spread=1.0))
+    side = min(height, width)
+    searches = {share: _search(photo, field, share * side, spread=0.4) for share in UNFRAMED}
+    best = max(UNFRAMED, key=lambda share: searches[share].strength / UNFRAMED[share])
+    if best != DISC_CROP and (disc := _outline(searches[best])).radius < 0.21 * side:
+        return disc
+    return Disc(float(columns.mean()) + 0.5, float(rows.mean()) + 0.5, DISC_CROP * side, fills_photo=True)
 
 
-def _search(photo: Array, field: Array, radius: float) -> _Search:
-    """The likeliest centre of a disc with about this radius."""
+def _search(photo: Array, field: Array, radius: float, spread: float) -> _Search:
+    """The likeliest centre of a disc with about this radius. `spread`: its usual way from the middle, in widths."""
     longest = round(max(field.shape) * RADIUS / radius)
     small = np.log(resized(photo, longest) + np.float32(10))
     inside = resized(field.astype(np.uint8) * 255, longest) > 250
@@ -67,6 +69,8 @@ def _search(photo: Array, field: Array, radius: float) -> _Search:
     around = _local_mean(smooth, inside, 1.6 * RADIUS)
     bright = np.maximum(_local_mean(smooth, inside, 0.45 * RADIUS) - around, 0)
     score = np.sqrt(bright + 0.02) * np.maximum(_convergence(vessels, inside), 0) * np.where(rim, 0.5, 1) * inside
+    down, across = (np.exp(-0.5 * (np.linspace(-0.5, 0.5, length) / spread) ** 2) for length in score.shape)
+    score *= np.outer(down, across)
     y, x = np.unravel_index(score.argmax(), score.shape)
     return _Search(float(score[y, x]), float(x), float(y), longest / max(field.shape), smooth, inside)
 

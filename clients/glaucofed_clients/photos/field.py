@@ -1,7 +1,5 @@
 """Where the retina is in a photo: its field of view, its border, and the halves of a stereo pair."""
 
-from typing import Any
-
 import numpy as np
 from PIL import Image
 from scipy import ndimage, signal
@@ -12,6 +10,8 @@ from glaucofed_common.messages import Array
 SKETCH = 160  # pixels along the longer side, for decisions that need no detail
 PAIR_ASPECT = 1.25  # a stereo pair is at least this much wider than high
 PAIR_LIKENESS = 0.6  # correlation of its halves
+
+Box = tuple[slice, slice]  # rows and columns
 
 
 def resized(image: Array, longest: int) -> Array:
@@ -45,10 +45,10 @@ def _lit(sketch: Array) -> Array:
     return np.asarray((areas > 0.1 * areas.max())[regions])
 
 
-def bounds(mask: Array) -> tuple[Any, ...]:
-    """The rows and columns, as slices, of the smallest box around a mask that is not empty."""
+def bounds(mask: Array) -> Box:
+    """The smallest box around a mask that is not empty."""
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    return np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
 
 
 def is_stereo(photo: Array) -> bool:
@@ -67,12 +67,19 @@ def is_stereo(photo: Array) -> bool:
     return bool(match > PAIR_LIKENESS * np.linalg.norm(left) * np.linalg.norm(right))
 
 
-def retina(photo: Array) -> tuple[Array, Array]:
-    """The photo without its border, and its field of view. Of a stereo pair, the right image."""
+def locate(photo: Array) -> tuple[Box, Array]:
+    """The box that leaves out the border, and the field of view inside it. Of a stereo pair, the right image's."""
     field = field_of_view(photo)
-    box = bounds(field)
-    if is_stereo(photo[box]):
-        photo = photo[:, (box[1].start + box[1].stop) // 2 :]
-        field = field_of_view(photo)
-        box = bounds(field)
-    return photo[box], field[box]
+    rows, columns = bounds(field)
+    if not is_stereo(photo[rows, columns]):
+        return (rows, columns), field[rows, columns]
+    middle = (columns.start + columns.stop) // 2
+    field = field_of_view(photo[:, middle:])
+    rows, columns = bounds(field)
+    return (rows, slice(middle + columns.start, middle + columns.stop)), field[rows, columns]
+
+
+def retina(photo: Array) -> tuple[Array, Array]:
+    """The part of a photo that `locate` finds, and its field of view."""
+    box, field = locate(photo)
+    return photo[box], field
