@@ -32,7 +32,7 @@ def measure(recipe, members, rows):
     plain = [PlainTriLstm(weights, member) for member in range(members)]
     values = torch.randn(members, rows, BIOMARKERS, generator=torch.Generator().manual_seed(0))
     batches = [(part, (part[..., :3].sum(2) > 0).float()) for part in values.split(task.batch, 1)]
-    optimisers = [torch.optim.RAdam(tensors) for tensors in (weights.values(), *(one.parameters() for one in plain))]
+    optimisers = [torch.optim.Adam(own, fused=True) for own in (weights.values(), *(one.parameters() for one in plain))]
     outputs = {}
     timing = side_by_side(
         lambda: outputs.update(ours=our_epoch(network, weights, optimisers[0], batches)),

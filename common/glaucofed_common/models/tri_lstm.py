@@ -8,12 +8,12 @@ verdict, and carries its state from one visit of an eye to the next.
 Shapes: F members, B rows, P biomarkers, S steps (two for each t), H hidden units. A matrix's last column is its bias.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import elu
 
 from glaucofed_common.messages import Array
 from glaucofed_common.models.network import Batch, Output, Parameter, Weights
@@ -144,9 +144,9 @@ def heads_loss(weights: Weights, reading: Reading, outputs: Tensor, measured: Te
     seen = reading.chosen.cumsum(0).unflatten(0, (-1, 2))
     losses = cross_entropy(weights, outputs.unflatten(0, (-1, 2)), seen, reading.values, kept)
     counts = torch.arange(len(seen), device=seen.device)[:, None, None] <= reading.last
-    scored = (1 - seen) * measured * counts[:, None, :, None]
-    scale = seen.new_tensor(HEAD_WEIGHTS)[:, None, None] / scored.sum((0, 3)).clamp(min=1)
-    return ((losses * scored).sum((0, 3)) * scale).sum(0)
+    scored = (1 - seen) * (measured * counts[:, None, :, None]).to(seen.dtype)
+    scale = seen.new_tensor(HEAD_WEIGHTS)[:, None, None] / scored.sum(0).sum(2).clamp(min=1)
+    return ((losses * scored).sum(0).sum(2) * scale).sum(0)
 
 
 def cross_entropy(weights: Weights, outputs: Tensor, seen: Tensor, values: Tensor, kept: Tensor | float = 1) -> Tensor:
@@ -155,7 +155,7 @@ def cross_entropy(weights: Weights, outputs: Tensor, seen: Tensor, values: Tenso
     Given one head, it is the second. `seen`, shaped like the result, is 1 for the `values` that were read by then.
     """
     hidden, output = (weights[name].transpose(0, 1)[-outputs.shape[1] :] for name in ("heads.hidden", "heads.output"))
-    features = elu(_affine(hidden, outputs)) * kept
+    features = _elu(_affine(hidden, outputs)) * kept
     logits = _affine(output.flatten(2, 3), features).unflatten(3, (3, -1))
     if "heads.linear" in weights:
         pull = (PULL * weights["heads.linear"]) @ (seen * values)
@@ -166,3 +166,8 @@ def cross_entropy(weights: Weights, outputs: Tensor, seen: Tensor, values: Tenso
 
 def _affine(weight: Tensor, inputs: Tensor) -> Tensor:
     return (weight[..., :-1] @ inputs).add_(weight[..., -1:])
+
+
+def _elu(signal: Tensor) -> Tensor:
+    """ELU by way of exp2: on some processors PyTorch's own takes ten times as long."""
+    return signal.relu() + (signal.clamp(max=0) * math.log2(math.e)).exp2() - 1

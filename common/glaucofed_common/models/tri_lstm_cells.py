@@ -1,7 +1,7 @@
 """LSTM cells that take turns, for many models at once, with the backward pass written out.
 
-With K cells, step s belongs to cell s mod K, which reads the last K outputs and its own memory. One cell is a plain
-LSTM; two are the TRI-LSTM's coupled pair. The results equal a loop of `torch.nn.LSTMCell`, and come sooner because:
+With K cells, one or two, step s belongs to cell s mod K, which reads the last K outputs and its own memory. One cell
+is a plain LSTM; two are the TRI-LSTM's readers. The results equal a loop of `nn.LSTMCell`, and come sooner because:
 
 - samples are the last axis, so every gate is one contiguous block;
 - tanh(x) = 2 sigmoid(2x) - 1, so one sigmoid serves all four gates;
@@ -33,7 +33,7 @@ def take_turns(inputs: Tensor, weight: Tensor, start: Tensor | None = None) -> t
 
 
 class _Turns(torch.autograd.Function):
-    """Memories are kept doubled, which makes their tanh one sigmoid too."""
+    """Each step writes its output straight into what the next one reads. Memories are doubled on the way."""
 
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, start: Tensor) -> tuple[Tensor, Tensor]:
@@ -41,60 +41,65 @@ class _Turns(torch.autograd.Function):
         cells, hidden = weight.shape[1], weight.shape[2] // 4
         doubled = weight.clone()
         doubled[:, :, 2 * hidden : 3 * hidden] *= 2
-        read = inputs.new_empty(steps, models, weight.shape[3], samples)  # all that each step reads
-        read[:, :, cells * hidden : -1], read[:, :, -1] = inputs, 1
+        read = inputs.new_empty(steps + 1, models, weight.shape[3], samples)  # all that each step reads
+        read[:-1, :, cells * hidden : -1], read[:, :, -1] = inputs, 1
+        older, newest = _recent(read, cells, hidden)
+        older[0], newest[0] = start[0, 0], start[0, -1]
         gates = inputs.new_empty(steps, models, 4 * hidden, samples)
-        outputs, memories = inputs.new_empty(2, cells + steps, models, hidden, samples)
-        outputs[:cells], memories[:cells] = start[0], 2 * start[1]
+        memories = inputs.new_empty(cells + steps, models, hidden, samples)
+        memories[:cells] = 2 * start[1]
         squashed = inputs.new_empty(steps, models, hidden, samples)
         minus_one = inputs.new_full((), -1)
 
-        weights, output, memory = doubled.unbind(1), outputs.unbind(), memories.unbind()
-        recent = [block.unbind() for block in read[:, :, : cells * hidden].split(hidden, 2)]
-        each_step = zip(read, gates, squashed, *gates.split(hidden, 2), strict=True)
+        weights, output, memory = doubled.unbind(1), newest.unbind(), memories.unbind()
+        each_step = zip(read[:-1], gates, squashed, *gates.split(hidden, 2), strict=True)
         for step, (seen, every_gate, tanh, write, keep, candidate, show) in enumerate(each_step):
-            for age in range(cells):
-                recent[age][step].copy_(output[step + age])
             torch.bmm(weights[step % cells], seen, out=every_gate).sigmoid_()
             torch.add(minus_one, candidate, alpha=2, out=candidate)
             torch.mul(keep, memory[step], out=memory[step + cells]).addcmul_(write, candidate, value=2)
             torch.add(minus_one, torch.sigmoid(memory[step + cells], out=tanh), alpha=2, out=tanh)
-            torch.mul(show, tanh, out=output[step + cells])
+            torch.mul(show, tanh, out=output[step + 1])
+            if cells == 2:
+                older[step + 1] = output[step]
 
         context.save_for_backward(weight, read, gates, memories.mul_(0.5), squashed)
         context.set_materialize_grads(False)
-        return outputs[cells:], memories[cells:]
+        return newest[1:], memories[cells:]
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, by_output: Tensor | None, by_memory: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         weight, read, gates, memories, squashed = context.saved_tensors
-        steps, models, _, samples = gates.shape
         cells, hidden = weight.shape[1], weight.shape[2] // 4
-        slopes, through_tanh = _slopes(gates, memories[:steps], squashed)
-        by_state = gates.new_zeros(2, cells + steps, models, hidden, samples)
-        for total, given in zip(by_state, (by_output, by_memory), strict=True):
-            if given is not None:
-                total[cells:] = given
-        by_read = torch.empty_like(read)
-        by_weight = weight.new_zeros(cells, models, *weight.shape[2:])
+        slopes, through_tanh = _slopes(gates, memories[:-cells], squashed)
+        by_read, by_memories = torch.zeros_like(read), torch.zeros_like(memories)
+        older, newest = _recent(by_read, cells, hidden)
+        if by_output is not None:
+            newest[1:] = by_output
+        if by_memory is not None:
+            by_memories[cells:] = by_memory
 
-        weights, by_weights = weight.mT.unbind(1), by_weight.unbind()
-        output, memory = by_state[0].unbind(), by_state[1].unbind()
-        recent = [block.unbind() for block in by_read[:, :, : cells * hidden].split(hidden, 2)]
+        weights, output, memory = weight.mT.unbind(1), newest.unbind(), by_memories.unbind()
         four = slopes.unflatten(2, (4, hidden)).transpose(1, 2)
         keeps = gates[:, :, hidden : 2 * hidden]
-        each_step = zip(read.mT, by_read, slopes, four[:, :3], four[:, 3], through_tanh, keeps, strict=True)
-        for step, (seen, by_seen, by_gates, first_three, show, tanh, keep) in reversed(list(enumerate(each_step))):
-            here = memory[step + cells].addcmul_(output[step + cells], tanh)
+        each_step = zip(by_read[:-1], slopes, four[:, :3], four[:, 3], through_tanh, keeps, strict=True)
+        for step, (by_seen, by_gates, first_three, show, tanh, keep) in reversed(list(enumerate(each_step))):
+            here = memory[step + cells].addcmul_(output[step + 1], tanh)
             memory[step].addcmul_(here, keep)
             first_three.mul_(here)
-            show.mul_(output[step + cells])
-            torch.bmm(weights[step % cells], by_gates, out=by_seen)
-            by_weights[step % cells].baddbmm_(by_gates, seen)
-            for age in range(cells):
-                output[step + age].add_(recent[age][step])
-        return by_read[:, :, cells * hidden : -1], by_weight.transpose(0, 1), by_state[:, :cells]
+            show.mul_(output[step + 1])
+            by_seen.baddbmm_(weights[step % cells], by_gates)
+            if cells == 2:
+                output[step].add_(older[step + 1])
+
+        by_weight = (slopes @ read[:-1].mT).unflatten(0, (-1, cells)).sum(0).transpose(0, 1)
+        by_start = torch.stack([torch.stack([older[0], newest[0]])[-cells:], by_memories[:cells]])
+        return by_read[:-1, :, cells * hidden : -1], by_weight, by_start
+
+
+def _recent(read: Tensor, cells: int, hidden: int) -> tuple[Tensor, Tensor]:
+    """The places of the last output but one, and of the last, in what each step reads. One cell has only the last."""
+    return read[:, :, :hidden], read[:, :, (cells - 1) * hidden : cells * hidden]
 
 
 def _slopes(gates: Tensor, before: Tensor, squashed: Tensor) -> tuple[Tensor, Tensor]:
