@@ -1,0 +1,1 @@
+"""The vessel node: a federated segmenter for fundus photos and angiograms, and the measures of its masks."""

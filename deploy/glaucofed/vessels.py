@@ -1,0 +1,105 @@
+"""Image files in; a folder of vessel masks and a table of their measures out."""
+
+import io
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from pandas import DataFrame
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
+
+from glaucofed_clients.nodes.vessel.derive import analyse
+from glaucofed_clients.nodes.vessel.measures import MEASURES
+from glaucofed_clients.nodes.vessel.segment import Segmenter
+from glaucofed_clients.nodes.vessel.view import read_image
+from glaucofed_clients.photos.quality import Unusable
+from glaucofed_common.errors import InputError
+from glaucofed_common.files import csv_text, write_file
+from glaucofed_common.messages import Array
+from glaucofed_common.modelfolder import load_model
+from glaucofed_common.settings.unet import ImageKind
+
+TABLE = "measures.csv"
+COLUMNS = ("image", "mask", "kind", "method", *MEASURES, "note")
+MARK = "Software", "glaucofed vessels"  # in each mask's PNG text, so that only our own files are ever replaced
+
+
+def segment_files(
+    images: Sequence[str | Path], out: str | Path, model: str | Path | None = None, kind: ImageKind | None = None
+) -> DataFrame:
+    """Write each image's mask and `measures.csv` into `out`, and return that table: a row per image, in order.
+
+    An image that cannot be read or assessed has a row without measures, whose `note` says why.
+    """
+    paths, out = [Path(image) for image in images], Path(out)
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path}: {'is a folder; name the images in it' if path.is_dir() else 'no such file'}")
+    names = _mask_names(paths)
+    _check_free(out, names, paths)
+    trained = load_model(Path(model)) if model else None
+    segmenter = Segmenter.of(trained)
+    unet = "unet (trained on synthetic data)" if trained and trained.card.synthetic else "unet"
+
+    rows: list[dict[str, object]] = []
+    for path, name in zip(paths, names, strict=True):
+        try:
+            found = analyse(read_image(path), segmenter, kind)
+        except Unusable as reason:
+            rows.append({"image": str(path), "note": f"cannot assess: {reason}"})
+            continue
+        write_file(out / name, _png(found.mask), durable=False)
+        method = unet if found.kind in segmenter.kinds else "ridge filter"
+        values = {measure: round(value, 4) for measure, value in found.measures.items()}
+        rows.append(
+            {"image": str(path), "mask": name, "kind": found.kind, "method": method, "note": found.note} | values
+        )
+    if not any("mask" in row for row in rows):
+        raise InputError(f"{paths[0] if paths else 'images'}: cannot be read; name PNG, JPEG or TIFF images")
+    write_file(out / TABLE, csv_text(COLUMNS, ([row.get(column) for column in COLUMNS] for row in rows)))
+    return DataFrame(rows, columns=COLUMNS)
+
+
+def _mask_names(paths: list[Path]) -> list[str]:
+    """STEM.png. Later images with the same stem, in any case, get STEM-2.png and so on."""
+    stems, taken = {path.stem.casefold() for path in paths}, set()
+    names = []
+    for path in paths:
+        stem = path.stem
+        if stem.casefold() in taken:
+            numbered = (f"{path.stem}-{number}" for number in count(2))
+            stem = next(option for option in numbered if option.casefold() not in stems)
+            stems.add(stem.casefold())
+        taken.add(stem.casefold())
+        names.append(f"{stem}.png")
+    return names
+
+
+def _check_free(out: Path, names: list[str], inputs: list[Path]) -> None:
+    if out.is_file():
+        raise InputError(f"--out: {out} is a file; name a folder")
+    sources, table = {path.resolve() for path in inputs}, out / TABLE
+    foreign = [
+        mask for name in names if (mask := out / name).exists() and (mask.resolve() in sources or not _ours(mask))
+    ]
+    if table.exists() and not table.read_bytes().startswith(",".join(COLUMNS[:4]).encode()):
+        foreign.append(table)
+    if foreign:
+        raise InputError(f"--out: {foreign[0]} would be overwritten, and is no earlier result; name another folder")
+
+
+def _ours(path: Path) -> bool:
+    try:
+        with Image.open(path) as image:
+            return MARK in image.info.items()
+    except OSError:
+        return False
+
+
+def _png(mask: Array) -> bytes:
+    content, text = io.BytesIO(), PngInfo()
+    text.add_text(*MARK)
+    Image.fromarray(mask * np.uint8(255)).save(content, "PNG", pnginfo=text)
+    return content.getvalue()
