@@ -22,7 +22,6 @@ SLOPE, OFFSET, MEAN, SD, EFFECTS = "site.slope", "site.offset", "site.mean", "si
 Z_LIMIT = 4.0
 RIDGE = 0.1
 SOLVER_STEPS = 8
-FIELD_LIMITS = {"fixation_losses": 33.0, "false_positives": 20.0, "false_negatives": 20.0}  # percent
 
 
 def standardise(values: Array, mean: Array, sd: Array) -> Array:
@@ -95,16 +94,9 @@ def log_odds(model: "Model", values: Array) -> Array:
     return np.where(np.isnan(values).all(axis=1), np.nan, logits)
 
 
-def ignores(model: "Model") -> tuple[str, ...]:
-    """The biomarkers that do not count when the visual field was unreliable."""
-    return tuple(model.card.details.get("fields", ()))
-
-
 def reading_values(model: "Model", reading: Mapping[str, float]) -> Array:
     """One eye's biomarkers by name, as `values` of one row. Names that the model does not read are ignored."""
-    unreliable = any(reading.get(name, 0) >= limit for name, limit in FIELD_LIMITS.items())
-    ignored = ignores(model) if unreliable else ()
-    return np.array([[np.nan if name in ignored else reading.get(name, np.nan) for name in model.card.biomarkers]])
+    return np.array([[reading.get(name, np.nan) for name in model.card.biomarkers]], float)
 
 
 def score(model: "Model", reading: Mapping[str, float]) -> float | None:

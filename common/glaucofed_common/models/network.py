@@ -3,7 +3,7 @@
 Many copies of a network, its members, are trained at once: every weight and every batch has a leading axis for them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -11,10 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from glaucofed_common.messages import Array
-from glaucofed_common.scoring import INTERCEPT, LINEAR
+from glaucofed_common.errors import Failure
+from glaucofed_common.messages import Array, Arrays
+from glaucofed_common.modelfolder import Model
+from glaucofed_common.scoring import INPUTS, INTERCEPT, LINEAR
+from glaucofed_common.settings.biomarkers import BiomarkerTask
 
 Weights = Mapping[str, Tensor]
+SANE_LOGIT = 100.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,13 @@ class Parameter:
     initial: Array  # for one member
     axes: tuple[int, ...] = ()  # those that run over biomarkers: their entries are averaged among the holders only
     decay: float = 1.0  # its share of the task's `prior`; 0 for a bias
+
+    def mask(self, chosen: Array) -> Array:
+        """(members, biomarkers) bool, spread over this tensor's biomarker axes. Its other axes have length 1."""
+        mask = np.ones((len(chosen), *[1] * self.initial.ndim), bool)
+        for axis in self.axes:
+            mask = mask & np.expand_dims(chosen, [other + 1 for other in range(self.initial.ndim) if other != axis])
+        return mask
 
 
 @dataclass(frozen=True)
@@ -68,3 +79,35 @@ class WithLinearPath:
         if self.linear:
             logits = logits + (batch.values * weights[LINEAR][:, None, None]).sum(-1)
         return Output(logits, output.loss)
+
+
+def build(task: BiomarkerTask, inputs: Sequence[str]) -> Network:
+    return WithLinearPath(task.network(inputs), len(inputs), task.linear)
+
+
+def parameters_of(network: Network, seed: int) -> dict[str, Parameter]:
+    return network.parameters(np.random.default_rng(seed))
+
+
+def initial_weights(parameters: Mapping[str, Parameter], learnable: Array) -> dict[str, Array]:
+    """Each member starts alike, but at 0 for a biomarker that is not `learnable` (members, biomarkers).
+
+    A biomarker that no site trains then moves no verdict.
+    """
+    return {name: (part.initial * part.mask(learnable)).astype(np.float32) for name, part in parameters.items()}
+
+
+def as_tensors(weights: Arrays, device: torch.device | None = None) -> dict[str, Tensor]:
+    return {name: torch.tensor(array, dtype=torch.float32, device=device) for name, array in weights.items()}
+
+
+def check_forward(model: Model) -> None:
+    """Refuse a model that gives no sane log-odds for an average eye, or for one extreme biomarker."""
+    task, inputs = model.card.task, model.card.details[INPUTS]
+    assert isinstance(task, BiomarkerTask)
+    values = torch.cat([torch.zeros(1, len(inputs)), 3 * torch.eye(len(inputs)), -3 * torch.eye(len(inputs))])
+    valid = torch.ones(1, len(values), 1, dtype=torch.bool)
+    batch = Batch(values[None, :, None], valid[..., None].expand(-1, -1, -1, len(inputs)), 0.0 * valid, valid)
+    weights = as_tensors({name: array[None] for name, array in model.weights.items()})
+    if not (build(task, inputs).forward(weights, batch, None).logits.abs() < SANE_LOGIT).all():
+        raise Failure(f"task '{task.name}' diverged, so no model was kept; lower `learning_rate` or `server_rate`")

@@ -24,7 +24,6 @@ class BiomarkerTask(Task):
     biomarkers: tuple[str, ...] | None = Field(None, min_length=1)  # names or categories; None: all for this node
     differences: tuple[str, ...] = ()  # biomarkers whose right-minus-left difference is an input too
     visits: int = Field(1, ge=1, le=64)  # the longest run of one eye's visits in training; 1: each row stands alone
-    reliable_fields: bool = False  # ignore a visual field whose reliability indices are too high
 
     cross_validation: bool = True  # False: one split, and the model never trains on its test patients
     folds: int = Field(5, ge=2, le=20)
@@ -40,6 +39,7 @@ class BiomarkerTask(Task):
     hide: float = Field(0.5, ge=0, le=1)  # the share of training rows that are shown a random subset of biomarkers
     linear: bool = True  # a logistic regression beside the network
     adapt: bool = True  # each site has its own intercept, and adapts the finished model to its patients
+    private_rate: float = Field(0.1, gt=0, le=1)  # under differential privacy: the share of patients in each step
 
     @model_validator(mode="before")
     @classmethod
@@ -60,10 +60,13 @@ class BiomarkerTask(Task):
         ):
             for name in sorted(set(names) - valid):
                 raise InputError(f"task '{self.name}': {key}: '{name}' is not known; {suggest(name, sorted(valid))}")
-        chosen = sorted(name for name, biomarker in held.items() if self.reads(name, biomarker.category))
+        return self.among(held)
+
+    def among(self, held: Mapping[str, Biomarker]) -> tuple[str, ...]:
+        chosen = sorted(name for name, biomarker in held.items() if self._reads(name, biomarker.category))
         return (*chosen, *sorted({name + DIFFERENCE for name in self.differences if name in held}))
 
-    def reads(self, name: str, category: str) -> bool:
+    def _reads(self, name: str, category: str) -> bool:
         if self.biomarkers is not None:
             return name in self.biomarkers or category in self.biomarkers
         return category in VASCULAR if self.node == "vessel" else category not in ("quality", "vessel")

@@ -23,7 +23,6 @@ class MlpTask(BiomarkerTask):
         "linear": False,
         "adapt": False,
         "preferences": False,
-        "reliable_fields": True,
     }
 
     hidden: tuple[Annotated[int, Field(ge=1, le=512)], ...] = Field((20, 10), min_length=1, max_length=6)

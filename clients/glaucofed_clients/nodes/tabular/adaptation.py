@@ -1,0 +1,73 @@
+"""A site's adaptation and calibration: a logistic regression that has the global model as its prior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glaucofed_clients.nodes.tabular.regression import Regression, cross_entropy
+from glaucofed_clients.nodes.tabular.statistics import moments
+from glaucofed_clients.nodes.tabular.study import Study
+from glaucofed_common.messages import Array, Arrays
+from glaucofed_common.scoring import EFFECTS, MEAN, OFFSET, SD, SLOPE, standardise
+
+# How far the site may depart from the global model: prior deviations of the slope, and of each biomarker's effect.
+FREEDOM = np.array([(0.3, 0.01), (0.3, 0.15), (0.4, 0.5), (0.6, 1.5)])
+OFFSET_DEVIATION = 2.0
+
+
+@dataclass(frozen=True)
+class Local:
+    """One member's training rows, in the site's own z-scores."""
+
+    rows: Array
+    mean: Array  # (names,)
+    sd: Array
+    used: Array  # (names,) bool: measured and not constant
+    z: Array  # (all rows, used); 0 where not measured
+
+
+def local_scale(study: Study, member: int) -> Local:
+    rows, values = study.training[member], study.values(member)
+    count, total, squares = moments(values[rows], study.table.weights(rows)[rows])
+    mean = total / np.maximum(count, 1e-9)
+    variance = squares / np.maximum(count, 1e-9) - mean**2
+    used = variance > 1e-12 * mean**2
+    sd = np.sqrt(np.where(used, variance, 1))
+    return Local(rows, mean, sd, used, np.nan_to_num(standardise(values, mean, sd))[:, used])
+
+
+def adapt(study: Study, member: int, logits: Array, factors: Array) -> Arrays:
+    """The tensors that `scoring.adapted` reads, over the table's names; none without both classes to learn from.
+
+    One fit is made for each row of FREEDOM, and they are averaged by how well they predict held-out patients. So a site
+    with few patients stays near the global model, and one with many is free of it. `factors` is the weight preference.
+    """
+    table, rows = study.table, study.training[member]
+    if not table.has_both_classes(rows):
+        return {}
+    local = local_scale(study, member)
+    labels, weights = table.labels[rows], table.weights(rows)[rows]
+    centre = np.average(logits[rows], weights=weights)
+    x = np.column_stack([np.ones(len(labels)), logits[rows] - centre, local.z[rows]])
+    deviations = np.column_stack(
+        [np.full(len(FREEDOM), OFFSET_DEVIATION), FREEDOM[:, 0], FREEDOM[:, 1:] * factors[local.used]]
+    )
+    regression = Regression(x, labels, weights, logits[rows], deviations)
+    fits = regression.fit()
+    held_out = logits[rows] + (regression.held_out(fits, table.patient[rows]) * x).sum(axis=-1)
+    losses = cross_entropy(held_out, labels) @ weights
+    offset, slope, *own = np.average(fits, axis=0, weights=np.exp(losses.min() - losses))
+    effects = np.zeros(len(table.names))
+    effects[local.used] = own
+    tensors = {SLOPE: 1 + slope, OFFSET: offset - slope * centre, MEAN: local.mean, SD: local.sd, EFFECTS: effects}
+    return {name: np.asarray(tensor) for name, tensor in tensors.items()}
+
+
+def baseline(study: Study, member: int) -> Array:
+    """(rows,) log-odds of an ordinary logistic regression on this site alone, as scikit-learn's default fits it."""
+    table, rows = study.table, study.training[member]
+    if not table.has_both_classes(rows):
+        return np.full(len(rows), np.nan)
+    x = np.column_stack([np.ones(len(rows)), local_scale(study, member).z])
+    ones, deviations = np.ones(rows.sum()), np.array([[1e3, *np.ones(x.shape[1] - 1)]])
+    return np.asarray(x @ Regression(x[rows], table.labels[rows], ones, 0 * ones, deviations).fit()[0])

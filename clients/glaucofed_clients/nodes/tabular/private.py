@@ -1,0 +1,83 @@
+"""A round under patient-level differential privacy. Only the published member is trained.
+
+Nothing here may depend on the data except through the mechanism: no count, no leak check, no intercept of the site's
+own. Adam makes the size of a step independent of the number of patients, which therefore need not be known.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import torch
+
+from glaucofed_clients.nodes.base import weight_update
+from glaucofed_clients.nodes.tabular.batches import Lesson, Subsets, batch_of, preferred
+from glaucofed_clients.nodes.tabular.descent import Trainer, loss, make_optimiser
+from glaucofed_clients.nodes.tabular.table import PADDING
+from glaucofed_clients.privacy import Mechanism
+from glaucofed_clients.site import Site
+from glaucofed_common.messages import Array, Instruction, Sum
+from glaucofed_common.models.hardware import device
+from glaucofed_common.scoring import standardise
+from glaucofed_common.stack import Forms
+
+RATE = 0.03
+SERIES_PER_PATIENT = 4  # drawn afresh in each step
+SHARE = 0.5
+
+
+def private_round(site: Site, trainer: Trainer, instruction: Instruction, columns: Collection[str]) -> dict[str, Sum]:
+    """`columns` are the inputs that this site keeps, which counts as public."""
+    task, layout, table = trainer.task, trainer.setup.layout, trainer.study.table
+    rounds, variant = task.rounds - instruction.values["tried_rounds"], instruction.values["promoted"]
+    mechanism = Mechanism(site, instruction, steps=rounds * task.steps, rate=task.private_rate)
+    mechanism.charge(task.steps)
+
+    held = np.zeros((len(layout.variants) * layout.members, len(layout.inputs)), bool)
+    place = (variant + 1) * layout.members - 1
+    held[place] = [name in columns for name in layout.inputs] & np.isfinite(trainer.setup.mean[-1])
+    stack = trainer.flatten(instruction.arrays)
+    free = trainer.flatten(trainer.masks(held[[place]]))
+    flat = stack[[place]].requires_grad_()
+    optimiser = make_optimiser("adam", flat, RATE * trainer.rate(instruction.round))
+
+    rows = trainer.study.training[-1]
+    windows = table.windows(task.visits)
+    windows = windows[(rows[windows] & (windows != PADDING)).any(axis=1)]
+    owners = table.patient[windows[:, 0]]
+    rng = np.random.default_rng()  # a seeded stream would let one patient shift the draws of all others
+    generator = torch.Generator(device()).manual_seed(int(rng.integers(2**63)))
+    for _ in range(task.steps):
+        chosen = _series_of(np.intersect1d(mechanism.sample(len(table.draws)), owners), windows, owners, rng)
+        gradients = np.zeros((0, flat.shape[1]), np.float32)
+        if len(chosen):
+            lesson = _lesson(trainer, chosen, layout.variants[variant], rng)
+            copies = flat.detach().expand(len(chosen), -1).clone().requires_grad_()
+            output = trainer.network.forward(trainer.unflatten(copies), lesson.batch, generator)
+            _, total = loss(task, output, lesson, copies.new_zeros(len(copies)))
+            gradients = (torch.autograd.grad(total, copies)[0] * free).cpu().numpy()
+        flat.grad = torch.from_numpy(mechanism.noised_sum(gradients)).to(device()) * free
+        optimiser.step()
+
+    stack[place] = flat.detach()[0]
+    shares = trainer.shares(held, held.any(axis=1))
+    return weight_update(instruction, trainer.arrays(stack), share=SHARE, patients=0, loss=0, held=shares)
+
+
+def _series_of(patients: Array, windows: Array, owners: Array, rng: np.random.Generator) -> Array:
+    """(patients, series, visits) row numbers: a few of each patient's windows, in random order."""
+    order = np.lexsort((rng.random(len(owners)), owners))
+    first, last = (np.searchsorted(owners[order], patients, side) for side in ("left", "right"))
+    places = first[:, None] + np.arange(min(SERIES_PER_PATIENT, (last - first).max(initial=1)))
+    return np.where((places < last[:, None])[..., None], windows[order[np.minimum(places, len(order) - 1)]], PADDING)
+
+
+def _lesson(trainer: Trainer, rows: Array, forms: Forms, rng: np.random.Generator) -> Lesson:
+    """One member per patient, so that ordinary backpropagation gives each patient's gradient."""
+    table, setup = trainer.study.table, trainer.setup
+    z = standardise(table.values[rows][..., : len(setup.layout.inputs)], setup.mean[-1], setup.sd[-1])
+    z[rows == PADDING] = np.nan
+    z = Subsets.draw(z.shape, trainer.task.hide, rng).hide(z, setup.layout, forms)
+    batch = batch_of(table, rows, preferred(z, setup, forms, slice(-1, None)), ~np.isnan(z), device())
+    counted = table.labelled[rows] & (rows != PADDING)
+    arrays = np.nan_to_num(table.labels[rows]), counted / counted.sum(axis=(1, 2), keepdims=True)
+    return Lesson(batch, *(torch.tensor(array, dtype=torch.float32, device=device()) for array in arrays))
