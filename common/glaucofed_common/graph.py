@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from glaucofed_common.config import Strict
-from glaucofed_common.graph_definitions import Definition, arithmetic
+from glaucofed_common.graph_definitions import Definitions, arithmetic
 from glaucofed_common.messages import Array
 
 VERDICT, IOP = "verdict", "iop"
@@ -66,6 +66,7 @@ class Graph(Strict):
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
     links: tuple[Link, ...] = ()
+    associated: tuple[tuple[str, ...], ...] = ()  # the groups of biomarkers that learnt links connect
     note: str = ""
 
 
@@ -92,7 +93,7 @@ def members(categories: Mapping[str, str]) -> dict[str, list[str]]:
 
 
 def find_links(
-    names: Sequence[str], rise: Array, group_rise: Array, error: Array, definitions: Mapping[str, Definition]
+    names: Sequence[str], rise: Array, group_rise: Array, error: Array, definitions: Definitions
 ) -> tuple[Link, ...]:
     """Each biomarker's strongest source, if it is strong enough, and then the arithmetic links. Strongest first.
 
@@ -111,7 +112,7 @@ def find_links(
     for strength, source, target in sorted(found, reverse=True):
         links.setdefault(frozenset((source, target)), Link(source=source, target=target, strength=strength))
     for name in names:
-        for term in definitions[name].terms if name in definitions else ():
+        for term in definitions.get(name, ()):
             if term in names:
                 links.setdefault(frozenset((term, name)), Link(source=term, target=name))
     return tuple(
@@ -158,6 +159,7 @@ def build_graph(
         nodes=tuple(node for node in nodes if node.name not in emptied),
         edges=tuple(edge for edge in edges if edge.child not in emptied),
         links=links,
+        associated=_associated(links),
         note=NOTES[scope],
     )
 
@@ -173,3 +175,11 @@ def _moved(links: Sequence[Link]) -> dict[str, Link]:
         if link.strength is not None and link.target not in moved and top != link.target:
             moved[link.target] = link
     return moved
+
+
+def _associated(links: Sequence[Link]) -> tuple[tuple[str, ...], ...]:
+    groups: list[set[str]] = []
+    for link in [link for link in links if link.strength is not None]:
+        pair = {link.source, link.target}
+        groups = [pair.union(*(g for g in groups if g & pair)), *(g for g in groups if not g & pair)]
+    return tuple(sorted(tuple(sorted(group)) for group in groups))

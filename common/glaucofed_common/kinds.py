@@ -25,9 +25,20 @@ MLP = Kind(
     "glaucofed_clients.nodes.tabular.predict:predict",
 )
 
+STUDY = Kind(
+    ("tabular",),
+    ("table",),
+    "glaucofed_common.settings.compare:CompareTask",
+    "glaucofed_server.plans.compare:plan",
+    "glaucofed_clients.nodes.compare.node:CompareNode",
+    None,
+)
+
 KINDS = {
     "mlp": MLP,
     "tri_lstm": replace(MLP, settings="glaucofed_common.settings.tri_lstm:TriLstmTask"),
+    "compare": STUDY,
+    "compare_sequences": replace(STUDY, settings="glaucofed_common.settings.compare:SequencesTask"),
     "cnn_lstm": Kind(
         ("imaging",),
         ("photo",),

@@ -74,6 +74,14 @@ class TriLstm:
         keys = torch.arange(1, self.inputs + 1) * (5**0.5 - 1) / 2 % 1  # the golden ratio parts all neighbours
         return torch.stack([keys, 1 - keys])
 
+    def draw(self, present: Tensor, fixed: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """For training on rows (F, P, B): what each one reads, and its sort keys.
+
+        A gap in a column is read as the mean, so that training never sees which values were measured.
+        """
+        keys, luck = uniform(generator, present, 2, *present.shape)
+        return present.any(2, keepdim=True) & (luck >= self.masked), keys if self.shuffle else fixed
+
     def _score(self, weights: Weights, batch: Batch, keys: Tensor) -> Tensor:
         visits = Visits.of(batch.valid)
         values, present, elapsed = map(visits.pack, (batch.values, batch.present, batch.elapsed[..., None]))
@@ -87,11 +95,8 @@ class TriLstm:
         visits = Visits.of(batch.valid)
         values, present, elapsed = map(visits.pack, (batch.values, batch.present, batch.elapsed[..., None]))
         members, _, rows = values.shape
-        keys, luck = uniform(generator, values, 2, *values.shape)
+        reading = deal(values, *self.draw(present, fixed, generator))
         kept = (uniform(generator, values, 3, members, self.hidden, rows) >= self.dropout) / (1 - self.dropout)
-        # A gap in a column is read as the mean, so that training never sees which values were measured.
-        readable = present.any(2, keepdim=True) & (luck >= self.masked)
-        reading = deal(values, readable, keys if self.shuffle else fixed)
         tokens, outputs = read(weights, reading)
         state = judge(weights, reading, tokens, outputs, elapsed, visits.blocks)
         logits = (weights["verdict"][:, :, None] * state * kept[2]).sum(1)
@@ -106,7 +111,7 @@ def lstm_weights(rng: np.random.Generator, cells: int, hidden: int, inputs: int)
 
 
 def uniform(generator: torch.Generator, like: Tensor, *shape: int) -> Tensor:
-    return torch.rand(shape, generator=generator, device=generator.device).to(like)
+    return torch.rand(shape, generator=generator, device=generator.device).to(like.device)
 
 
 def narrow(weights: Weights, columns: Tensor) -> dict[str, Tensor]:

@@ -1,7 +1,7 @@
 """The TRI-LSTM's keys in a run file."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -30,8 +30,6 @@ class TriLstmTask(BiomarkerTask):
     masked: float = Field(0.15, ge=0, lt=1)  # the share of values that training hides, and has the heads predict
     dropout: float = Field(0.1, ge=0, lt=1)
     shuffle: bool = True
-    # Further biomarkers that are arithmetic, each with its terms.
-    definitions: dict[str, Annotated[tuple[str, ...], Field(min_length=1)]] = Field(default_factory=dict)
 
     rounds: int = Field(8, ge=1, le=10_000)
     steps: int = Field(15, ge=1, le=10_000)

@@ -1,0 +1,1 @@
+"""The node for studies that rank biomarker sets or sequence models, out of fold."""

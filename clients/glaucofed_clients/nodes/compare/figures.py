@@ -1,0 +1,72 @@
+"""A site's part of a ranking, from its out-of-fold risks. `glaucofed_common.ranking` says what each sum holds."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+
+from glaucofed_clients.nodes.compare.folds import Folds
+from glaucofed_common.bootstrap import OUT_OF_FOLD, Scored, figure, resamples
+from glaucofed_common.messages import Array, Sum, Update
+from glaucofed_common.ranking import RATES, sum_specs
+from glaucofed_common.results import Results
+
+THRESHOLD = 0.5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One entrant's figures on some rows."""
+
+    patients: int
+    aucs: Array  # (1 + resamples,): the mean over variants, first for the data itself
+    variants: Array  # (V,) AUCs
+    rates: Array  # (RATES,)
+    balanced: Array  # (K,) balanced accuracy per fold; NaN where a fold lacks a class
+
+
+def figures(folds: Folds, names: list[str], risks: Array) -> Update:
+    """`risks` is (E, V, N). Two entrants are compared on the rows that both scored, and are resampled alike."""
+    specs = sum_specs(*risks.shape[:2], len(folds.z))
+    sums = {name: np.zeros(spec.shape) for name, spec in specs.items()}
+    samples: dict[tuple[int, bytes], Sample] = {}
+    results: Results = {}
+    for first, second in product(range(len(names)), repeat=2):
+        rows = folds.scored[first] & folds.scored[second]
+        if not folds.table.has_both_classes(rows):
+            continue
+        for entrant in {first, second}:
+            if (entrant, rows.tobytes()) not in samples:
+                samples[entrant, rows.tobytes()] = _sample(folds, risks[entrant], rows)
+        ours, theirs = samples[first, rows.tobytes()], samples[second, rows.tobytes()]
+        patients, resampled = ours.patients, ours.aucs[1:] - (theirs.aucs[1:] if first != second else 0)
+        sums["patients"][first, second] = patients
+        sums["auc"][first, second] = patients * ours.aucs[0]
+        sums["variance"][first, second] = (patients * OUT_OF_FOLD * np.nanstd(resampled)) ** 2
+        sums["balanced"][first, second] = patients * np.array([np.nan_to_num(ours.balanced), ~np.isnan(ours.balanced)])
+        if first == second:
+            sums["variants"][first], sums["rates"][first] = patients * ours.variants, patients * ours.rates
+            results[f"sets/{names[first]}/auc"] = figure(ours.aucs, patients, widen=OUT_OF_FOLD)
+
+    pairs = sums["patients"]
+    own = pairs.diagonal()[:, None]
+    rarer = [[min(folds.table.patients(rows & (folds.table.labels == c)) for c in (0, 1))] for rows in folds.scored]
+    behind = {"balanced": pairs[..., None, None], "variants": own, "rates": np.array(rarer)}
+    sums["rated"], behind["rated"] = own, behind["rates"]
+    return Update({name: Sum(values, behind.get(name, pairs)) for name, values in sums.items()}, results)
+
+
+def _sample(folds: Folds, risks: Array, rows: Array) -> Sample:
+    labels, fold = folds.table.labels[rows], folds.fold[rows]
+    scores = [Scored(labels, variant[rows], THRESHOLD) for variant in risks]
+    blocks = [[score.metrics(weights) for score in scores] for weights in resamples(folds.draws[rows])]
+    aucs = np.concatenate([[metrics["auc"] for metrics in block] for block in blocks], axis=1)
+    in_fold = (fold == np.arange(len(folds.z))[:, None]).astype(float)
+    per_fold = [score.metrics(in_fold) for score in scores]
+    return Sample(
+        folds.table.patients(rows),
+        aucs.mean(axis=0),
+        aucs[:, 0],
+        np.array([np.mean([metrics[rate] for metrics in blocks[0]]) for rate in RATES]),
+        np.mean([(metrics["recall"] + metrics["specificity"]) / 2 for metrics in per_fold], axis=0),
+    )

@@ -1,0 +1,125 @@
+"""A site's labelled examinations in folds, and the training and scoring of a study's networks on them.
+
+Shapes: E entrants, V variants of each, K folds, N rows, P biomarkers.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pandas import DataFrame
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from glaucofed_clients.nodes.tabular.study import with_tests
+from glaucofed_clients.nodes.tabular.table import Table, read_table
+from glaucofed_common import splits
+from glaucofed_common.messages import Array, Arrays
+from glaucofed_common.models.contest import Contest
+from glaucofed_common.models.hardware import device
+from glaucofed_common.scoring import standardise
+from glaucofed_common.settings.compare import Entrant, StudyTask
+
+ROWS_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Folds:
+    table: Table
+    fold: Array  # (N,): the one in which a row is tested
+    z: Array  # (K, N, P), scaled by this site's training rows; NaN where absent or leaking
+    training: Array  # (E, K, N): a row's weight; 0 in its own fold, and where it lacks what the entrant needs
+    scored: Array  # (E, N) bool
+    offset: Array  # (E, K): the log-odds of glaucoma at this site, which no network then has to learn
+
+    @property
+    def draws(self) -> Array:
+        """(N,)"""
+        return np.asarray(self.table.draws[self.table.patient])
+
+
+def make_folds(exams: DataFrame, entrants: Sequence[Entrant], inputs: Sequence[str], count: int) -> Folds:
+    table = read_table(exams[exams["label"].notna()], inputs)
+    fold = splits.folds(table.draws[table.patient], count)
+    study = with_tests(table, fold == np.arange(count)[:, None])
+    z = np.array([_scaled(study.values(member), study.training[member]) for member in study.members], np.float32)
+
+    usable = np.ones((len(entrants), count, len(fold)), bool)
+    for rows, entrant in zip(usable, entrants, strict=True):
+        for group in entrant.needs.values():
+            rows &= ~np.isnan(z[..., np.isin(inputs, group)]).all(axis=2)
+    training = np.array([[table.weights(rows) for rows in folds] for folds in usable & ~study.test], np.float32)
+    positive = training @ np.nan_to_num(table.labels)
+    negative = training.sum(axis=2) - positive
+    learnt = (np.minimum(positive, negative) > 1e-3)[..., None]
+    offset = np.log((positive + 1) / (negative + 1))
+    return Folds(table, fold, z, training * learnt, (usable & study.test & learnt).any(axis=1), offset)
+
+
+def _scaled(values: Array, training: Array) -> Array:
+    with warnings.catch_warnings(action="ignore"):  # a biomarker that no training row has gets no mean
+        mean, sd = np.nanmean(values[training], axis=0), np.nanstd(values[training], axis=0)
+    return standardise(values, mean, np.where(sd > 1e-6 * abs(mean), sd, 1))
+
+
+def train(
+    contest: Contest, folds: Folds, task: StudyTask, start: Arrays, number: int, decay: float, rng: np.random.Generator
+) -> tuple[dict[str, Array], float]:
+    """Round `number`, from 1: the new weights, and the networks' mean loss at the last step."""
+    weights = {name: _tensor(array).requires_grad_() for name, array in start.items()}
+    rate = task.learning_rate * (1 - (number - 1) / task.rounds)
+    optimiser = (
+        torch.optim.Adam(weights.values(), rate, weight_decay=decay, fused=True)
+        if task.local_optimiser == "adam"
+        else torch.optim.RAdam(weights.values(), rate, weight_decay=decay)
+    )
+    anchors = [tensor.detach().clone() for tensor in weights.values()]
+    generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+    offset = _tensor(folds.offset[:, None, :, None])
+    for step in range(task.steps):
+        if not step or len(folds.fold) > task.batch:
+            values, labels, share = _batch(folds, task.batch, rng)
+        logits, further = contest.forward(weights, values, generator)
+        logits = logits + offset
+        if task.loss == "mse":
+            errors = (logits.sigmoid() - labels).square()
+        else:
+            errors = binary_cross_entropy_with_logits(logits, labels.expand_as(logits), reduction="none")
+        loss = ((errors if further is None else errors + further) * share).sum()
+        if task.proximal:
+            distances = ((now - then).square().sum() for now, then in zip(weights.values(), anchors, strict=True))
+            loss = loss + task.proximal / 2 * sum(distances)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    mean = (errors.detach().mean(1, keepdim=True) * share).sum() / share.sum().clamp(min=1)
+    return {name: tensor.detach().cpu().numpy() for name, tensor in weights.items()}, float(mean)
+
+
+def _batch(folds: Folds, size: int, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Z-scores (K, B, P), labels (B,), and each row's share (E, 1, K, B) of a network's loss."""
+    count = len(folds.fold)
+    rows = rng.choice(count, size, replace=False) if count > size else np.arange(count)
+    share = folds.training[:, None, :, rows]
+    share = share / np.maximum(share.sum(axis=3, keepdims=True), 1e-9)
+    return _tensor(folds.z[:, rows]), _tensor(np.nan_to_num(folds.table.labels[rows])), _tensor(share)
+
+
+@torch.no_grad()
+def risks(contest: Contest, folds: Folds, trained: Arrays) -> Array:
+    """(E, V, N): each row's risk from the networks that never saw its patient; NaN where an entrant does not score."""
+    weights = {name: _tensor(array) for name, array in trained.items()}
+    logits = np.zeros((len(folds.scored), len(contest.variants), len(folds.fold)), np.float32)
+    for fold in range(len(folds.z)):
+        own = {name: tensor[fold : fold + 1] for name, tensor in weights.items()}
+        tested = np.flatnonzero(folds.fold == fold)
+        for first in range(0, len(tested), ROWS_AT_ONCE):
+            rows = tested[first : first + ROWS_AT_ONCE]
+            logits[..., rows] = contest.forward(own, _tensor(folds.z[fold, rows][None]), None)[0][:, :, 0].cpu()
+    chances = torch.from_numpy(logits + folds.offset[:, None, folds.fold]).sigmoid().numpy()
+    return np.where(folds.scored[:, None], chances, np.nan)
+
+
+def _tensor(array: Array) -> torch.Tensor:
+    return torch.tensor(np.ascontiguousarray(array), dtype=torch.float32, device=device())
