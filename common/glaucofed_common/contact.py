@@ -11,7 +11,7 @@ from glaucofed_common.config import Name, Strict
 from glaucofed_common.errors import InputError
 
 FORMAT = 1
-HELLO, ENROL = "/glaucofed/hello", "/glaucofed/enrol"
+HELLO, ENROL, PROBE = "/glaucofed/hello", "/glaucofed/enrol", "/glaucofed/probe"
 VERSION_HEADER, PROTOCOL_HEADER = "glaucofed-version", "glaucofed-protocol"
 HOLD_SECONDS = 15  # the longest that the gateway holds a poll open
 AHEAD_SECONDS, BEHIND_SECONDS = 5, 300  # how far off Flower lets a site's clock be

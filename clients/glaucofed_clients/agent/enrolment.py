@@ -6,23 +6,28 @@ from pathlib import Path
 import tomli_w
 
 from glaucofed_clients.agent.connection import Connection, Refused, client, explained, make_key
+from glaucofed_clients.agent.state import lock_file
 from glaucofed_clients.site import SETTINGS, Site
 from glaucofed_common import contact
+from glaucofed_common.certificates import check_host
 from glaucofed_common.config import parse, read_toml
 from glaucofed_common.contact import Contact, Invitation
-from glaucofed_common.errors import InputError
+from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.files import check_format, write_file
-from glaucofed_common.processes import locked
+from glaucofed_common.processes import is_locked, locked
 
 KEY, NEXT_KEY, PENDING = "node.key", "node.next.key", "enrolment.toml"
 
 
-def read_invitation(path: Path) -> Invitation:
+def read_invitation(path: Path, host: str | None = None) -> Invitation:
+    """An enrolment file, with `host` in place of the server's name if one is given."""
     written = read_toml(path)
     if "token" not in written:
         raise InputError(f"{path} is not an enrolment file; the operator makes one with `glaucofed server enroll`")
     check_format(written.get("format"), contact.FORMAT, path)
-    return parse(Invitation, written, path)
+    invitation = parse(Invitation, written, path)
+    server = invitation.server.model_copy(update={"host": check_host(host or invitation.server.host)})
+    return invitation.model_copy(update={"server": server})
 
 
 def connection(site: Site) -> Connection | None:
@@ -45,6 +50,8 @@ def pending(site: Site) -> Invitation | None:
 
 def prepare(site: Site, invitation: Invitation) -> None:
     """Make a key for an invitation, and keep both until `complete` has the server's answer."""
+    if invitation.site != site.name and is_locked(lock_file(site)):
+        raise Failure(f"this enrolment renames the site '{site.name}' to '{invitation.site}'; stop the site first")
     with _one_at_a_time(site):
         earlier = pending(site)
         if earlier is None or earlier.token != invitation.token:

@@ -23,6 +23,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from glaucofed_clients.agent.connection import Connection, Refused, client, explained
+from glaucofed_common.contact import PROBE
 
 HEARTBEAT_SECONDS = 10  # the least that Flower takes; after twice as long without one, a node is offline
 
@@ -39,6 +40,11 @@ class Fleet:
             verify=False,  # this client is replaced at once
         )
         self._api._client = client(connection.server)
+
+    def probe(self) -> None:
+        """Ask whether the gateway accepts this site, without going online or disturbing an agent that is."""
+        with explained(self.connection.server):
+            self._api._unary_unary(path=PROBE, rpc_method="", request=Node(), response_type=Node)
 
     def sign_in(self) -> None:
         key = self.connection.public_key().encode()

@@ -6,6 +6,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from glaucofed_clients.site import Site
+from glaucofed_common.config import Strict
+from glaucofed_common.contact import Port
 from glaucofed_common.files import private_folder
 
 
@@ -16,6 +18,12 @@ class AgentState(BaseModel):
     last_answer: datetime | None = None
     answers: int = 0
     connections: int = 0
+
+
+class AgentSettings(Strict):
+    """The table `[agent]` of `site.toml`."""
+
+    metrics_port: Port | None = None  # on loopback
 
 
 class Services(BaseModel):

@@ -123,6 +123,9 @@ class Gateway:
         path = request.scope["path"]
         if request.method == "POST" and path in ROUTES:
             return await self._answer_site(request, path)
+        if (request.method, path) == ("POST", contact.PROBE):
+            self._identify(request)
+            return Response()
         self.stranger_rates.charge(_address(request))
         if (request.method, path) == ("GET", contact.HELLO):
             return JSONResponse(contact.Hello(version=__version__, protocol=PROTOCOL, time=time.time()).model_dump())
