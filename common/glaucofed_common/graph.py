@@ -4,18 +4,21 @@ A biomarker leaves that expected place when one other biomarker tells much about
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field
 
+from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.config import Strict
 from glaucofed_common.graph_definitions import Definitions, arithmetic
 from glaucofed_common.messages import Array
+from glaucofed_common.settings.biomarkers import DIFFERENCE
 
 VERDICT, IOP = "verdict", "iop"
+RELATIONS, HEALTHY = "relations", "healthy"  # in the details of a model's card; the first is also the step's name
 LEAST_RISE = 0.05  # nats; a link of correlation 0.6 gives about 0.17
-LEAST_HELP = 0.01  # nats; about a correlation of 0.17
+LARGEST_TERM = 20.0  # one patient's, in a relation sum
 CATEGORY_TITLES = {"rnfl": "RNFL", "onh": "Optic nerve head", "gcc": "GCC", "octa": "OCTA", "field": "Visual field"}
 
 EdgeKind = Literal["positive", "negative", "unmeasured", "unexpected", "definitional"]
@@ -78,6 +81,17 @@ class Relations(Strict):
     links: tuple[Link, ...] = ()
     apart: tuple[str, ...] = ()  # categories that IOP does not help to predict
 
+    @classmethod
+    def expected(cls, names: Sequence[str], known: Mapping[str, Biomarker]) -> Self:
+        """Before anything is learnt. A right-minus-left difference has its biomarker's category."""
+        categories, titles = {}, {}
+        for name in names:
+            source = name if name in known else name.removesuffix(DIFFERENCE)
+            biomarker = known.get(source, Biomarker(unit="", category="other"))
+            categories[name] = biomarker.category
+            titles[name] = (biomarker.title or source) + ("" if source == name else ", right minus left")
+        return cls(categories=categories, titles=titles)
+
 
 def category_node(category: str) -> str:
     return f"category:{category}"
@@ -85,8 +99,8 @@ def category_node(category: str) -> str:
 
 def members(categories: Mapping[str, str]) -> dict[str, list[str]]:
     """The biomarkers of each node below the verdict: first every biomarker by itself, then the categories."""
-    nodes = {name: [name] for name in categories}
-    for name, category in categories.items():
+    nodes = {name: [name] for name in sorted(categories)}
+    for name, category in sorted(categories.items()):
         if name != IOP:
             nodes.setdefault(category_node(category), []).append(name)
     return nodes

@@ -3,7 +3,15 @@
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 
+from glaucofed_common.catalogue import Biomarker
+from glaucofed_common.settings.biomarkers import DIFFERENCE
+
 Definitions = Mapping[str, Sequence[str]]  # each biomarker that is arithmetic, and its terms
+
+
+def definitions(names: Sequence[str], known: Mapping[str, Biomarker]) -> Definitions:
+    differences = {name: [name.removesuffix(DIFFERENCE)] for name in names if name.endswith(DIFFERENCE)}
+    return {**differences, **{name: known[name].arithmetic_of for name in names if name in known}}
 
 
 def arithmetic(names: Sequence[str], definitions: Definitions) -> dict[frozenset[str], str]:

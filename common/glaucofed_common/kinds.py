@@ -36,7 +36,12 @@ STUDY = Kind(
 
 KINDS = {
     "mlp": MLP,
-    "tri_lstm": replace(MLP, settings="glaucofed_common.settings.tri_lstm:TriLstmTask"),
+    "tri_lstm": replace(
+        MLP,
+        settings="glaucofed_common.settings.tri_lstm:TriLstmTask",
+        plan="glaucofed_server.plans.relations:plan",
+        node="glaucofed_clients.nodes.relations.node:RelationsNode",
+    ),
     "compare": STUDY,
     "compare_sequences": replace(STUDY, settings="glaucofed_common.settings.compare:SequencesTask"),
     "cnn_lstm": Kind(

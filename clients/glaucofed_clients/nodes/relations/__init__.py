@@ -1,0 +1,1 @@
+"""The TRI-LSTM at a site: the tabular node, plus the decision graphs."""

@@ -1,0 +1,56 @@
+"""What a trained TRI-LSTM says of how biomarkers depend on each other: the rises in its heads' loss."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from glaucofed_common.messages import Array
+from glaucofed_common.models.network import Weights
+from glaucofed_common.models.tri_lstm import cross_entropy, narrow, read
+from glaucofed_common.models.tri_lstm_reading import at_end, deal
+
+READINGS_AT_ONCE = 1024
+
+
+def rises(weights: Weights, z: Array, categories: Sequence[str], rng: np.random.Generator) -> tuple[Array, Array]:
+    """Per row of `z` (rows, P), in nats: R (rows, P, P) and G (rows, P). NaN where a value is absent.
+
+    R[i, j] is the rise in loss on a hidden j when i is hidden too, and G[j] when all of j's category is. `weights`
+    are one member's.
+    """
+    present = ~np.isnan(z)
+    columns = np.flatnonzero(present.any(axis=0))
+    first, second = np.triu_indices(len(columns))
+    one = np.eye(len(columns), dtype=bool)
+    kinds, kind = np.unique(np.array(categories)[columns], return_inverse=True)
+    hidden = np.concatenate([one[first] | one[second], kind == np.arange(len(kinds))[:, None]])
+    narrowed = narrow(weights, torch.from_numpy(columns).to(weights["identity"].device))
+    losses = _losses(narrowed, z[:, columns], hidden, rng)
+
+    place = np.zeros(one.shape, int)
+    place[first, second] = place[second, first] = np.arange(len(first))
+    target = np.arange(len(columns))
+    alone = losses[:, place.diagonal(), target]
+    rise, group_rise = np.full((*z.shape, z.shape[1]), np.nan), np.full(z.shape, np.nan)
+    rise[:, columns[:, None], columns] = losses[:, place, target] - alone[:, None]
+    group_rise[:, columns] = losses[:, len(first) + kind, target] - alone
+    return np.where(present[:, :, None] & present[:, None], rise, np.nan), np.where(present, group_rise, np.nan)
+
+
+@torch.no_grad()
+def _losses(weights: Weights, z: Array, hidden: Array, rng: np.random.Generator) -> Array:
+    """(rows, cases, P): the second head's loss, once it has read all that a case (cases, P) does not hide."""
+    device = weights["identity"].device
+    values, present, keys, shown = (
+        torch.tensor(array.T, device=device)
+        for array in (np.nan_to_num(z), ~np.isnan(z), rng.random(z.shape, np.float32), ~hidden)
+    )
+    losses = []
+    for part in torch.arange(len(z) * len(hidden), device=device).split(READINGS_AT_ONCE):
+        row, case = part // len(hidden), part % len(hidden)
+        readable = (present[:, row] & shown[:, case])[None]
+        reading = deal(values[None, :, row], readable, keys[None, :, row])
+        output = at_end(read(weights, reading)[1][1::2], reading.last)
+        losses.append(cross_entropy(weights, output[None, None], readable.float()[None, None], reading.values)[0, 0, 0])
+    return torch.cat(losses, 1).T.reshape(len(z), len(hidden), -1).cpu().numpy()
