@@ -41,7 +41,8 @@ def grape_forecasts(data: Path) -> pd.DataFrame:
     rows = []
     for visit in last.itertuples():
         line = lines.loc[visit.eye]
-        if expected := forecast(line, visit.years, COURSE):
+        if pd.notna(line["slope"]):
+            expected = forecast(line, visit.years, COURSE)
             straight = line["level"] + line["slope"] * (visit.years - line["centre"])
             covered = expected.low <= visit.value <= expected.high
             rows.append((visit.patient, visit.value, expected.value, previous[visit.eye], straight, covered))

@@ -72,14 +72,12 @@ def fit_lines(series: Array, device: Array, years: Array, values: Array, course:
     return lines.assign(rate=rate, low=rate - margin, high=rate + margin, progressing=rate + margin < course.ageing)
 
 
-def forecast(line: pd.Series, years: float, course: Course) -> Estimate | None:
-    """What the latest device is expected to read at a time on the series' axis, for one row of `fit_lines`.
+def forecast(line: pd.Series, years: float, course: Course) -> Estimate:
+    """What the latest device is expected to read at a time on the series' axis, for a row of `fit_lines` with a slope.
 
     The eye's noise and the spread of rates are unknown, so the prediction is a mixture of normal distributions over a
     grid of both, each weighted by how well it explains the visits.
     """
-    if np.isnan(line["slope"]):
-        return None
     steps = np.linspace(-3, 4, 29)[:, None]
     noise = course.noise**2 * np.exp(2 * 0.6 * steps)  # variances; the standard deviation is log-normal
     spread = (course.spread * np.array([1, 3])) ** 2

@@ -21,7 +21,7 @@ INK, MUTED, GRID = "#17232e", "#566573", "#e6eaee"
 COLOURS = ("#0b6aa2", "#c8570a", "#5c6873", "#13855f", "#9b4f96", "#9a7b00", "#17232e")
 MARKS = "osD^vPX"
 DASHES = ("-", "--", ":", "-.")
-NARROW, WIDE = 270, 480  # points
+NARROW, WIDE = 246, 390  # points
 ROW = 13  # points of height for a line of text
 CHARACTER = 5.2  # points of width, on average
 STYLE: Any = {
@@ -126,7 +126,7 @@ def lines(
     """Lines and points. `square` shows 0 to 1 on both axes, with the diagonal. The y axis spans at least `y_span`."""
     width = WIDE if wide else NARROW
     columns, legend = _legend_shape(list(dict.fromkeys(line.name for line in series if line.name)), width)
-    with canvas(width, legend + (240 if square else 165), (44, 32 if x_label else 18, 14, legend + 6)) as axes:
+    with canvas(width, legend + (220 if square else 155), (44, 32 if x_label else 18, 14, legend + 6)) as axes:
         handles: dict[str, Artist] = {}
         for place, line in enumerate(series):
             style = (place if line.style is None else line.style) % len(COLOURS)
@@ -181,6 +181,8 @@ def intervals(title: str, rows: Sequence[Interval], x_label: str, *, reference: 
             (drawn,) = axes.plot(row.value, place, color=colour, marker=mark, markersize=5, linestyle="none")
             if row.name:
                 handles.setdefault(row.name, drawn)
+        for group in list(groups.values())[::2]:
+            axes.axhspan(group[0] - 0.95, group[-1] + 0.95, color="#f4f6f8", linewidth=0, zorder=0)
         if reference is not None:
             axes.axvline(reference, color=INK, linewidth=0.8)
         axes.set_yticks([sum(group) / len(group) for group in groups.values()], labels, color=INK)

@@ -49,7 +49,7 @@ class Table:
         if not isinstance(cell, Figure):
             return cell if isinstance(cell, str) else number(cell, 0 if isinstance(cell, int) else self.digits)
         if cell.value is None and cell.reason:
-            return Markup("{}<sup>{}</sup>").format(number(None), reasons.index(cell.reason) + 1)
+            return Markup("n/a<sup>{}</sup>").format(reasons.index(cell.reason) + 1)
         value, low, high = (number(part, self.digits) for part in (cell.value, cell.low, cell.high))
         return (
             value if cell.low is None else Markup('{}<small class="nowrap">{} to {}</small>').format(value, low, high)

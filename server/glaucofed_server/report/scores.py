@@ -13,8 +13,8 @@ CURVES = {
 
 def curves(name: str, task: TaskResults) -> Block:
     drawn, absent = [], {}
-    for kind, (heading, x_label, y_label) in CURVES.items():
-        for site in task.sites:
+    for site in task.sites:
+        for kind, (heading, x_label, y_label) in CURVES.items():
             lines = []
             for style, arm in enumerate(task.arms):
                 curve = task.leaves.get((site, "curves", arm, kind))
