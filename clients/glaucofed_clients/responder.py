@@ -73,6 +73,7 @@ class Responder:
                 brief = wire.Brief.model_validate(body)
                 privacy = gate.admit(self.site.policy, brief.task, brief.privacy)
                 facts["task"] = brief.task.name
+                self._measure_vessels(brief.task)
                 answer = gate.describe(self.site, self._masker.signing_key, bool(privacy)).model_dump(mode="json")
             case Topic.KEYS:
                 answer = self._masker.advertise(body["session"]).model_dump()
@@ -86,6 +87,13 @@ class Responder:
             case _:
                 raise Refusal("this is not a request")
         return Packet(request.topic, answer)
+
+    def _measure_vessels(self, task: Task) -> None:
+        """The vessel node's biomarkers come from images, so they are refreshed before it says what it holds."""
+        if task.node == "vessel" and "table" in task.kind.needs:
+            from glaucofed_clients.nodes.vessel.derive import refresh
+
+            refresh(self.site)
 
     def _step(self, request: Packet, facts: dict[str, Any]) -> Packet:
         policy, masks = self.site.policy, request.body.get("masking")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from glaucofed.estimators import MLPClassifier, TriLSTMClassifier
     from glaucofed.prediction import predict
     from glaucofed.simulation.runner import simulate
+    from glaucofed.vessels import segment_files
 
 __all__ = [
     "Failure",
@@ -23,6 +24,7 @@ __all__ = [
     "__version__",
     "compare",
     "predict",
+    "segment_files",
     "simulate",
 ]
 
@@ -31,6 +33,7 @@ _MODULES = {
     "TriLSTMClassifier": "estimators",
     "compare": "comparison",
     "predict": "prediction",
+    "segment_files": "vessels",
     "simulate": "simulation.runner",
 }
 

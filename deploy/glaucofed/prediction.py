@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from glaucofed_clients.ingest import read_exams
 from pandas import DataFrame
 
 from glaucofed_clients.assess import assess
-from glaucofed_common.modelfolder import load_model
+from glaucofed_clients.ingest import read_exams
+from glaucofed_common.catalogue import CATALOGUE
+from glaucofed_common.modelfolder import Model, load_model
 
 COLUMNS = ["row", "patient", "eye", "risk", "note"]
 
@@ -15,8 +16,28 @@ def predict(model: str | Path, source: str | Path, data: str | Path | None = Non
     """One line per input row, in the input's order. Where `risk` is NaN, `note` says why."""
     trained = load_model(Path(model))
     with read_exams(Path(source), Path(data) if data else None) as exams:
+        if _needs_vessels(trained, exams):
+            exams = _with_vessels(exams, Path(model).parent)
         scored = assess(trained, exams)
     remark = "model trained on synthetic data" if trained.card.synthetic else ""
     notes = zip(exams["note"].fillna(""), scored["note"].fillna(""), strict=True)
     lines = exams.assign(risk=scored["risk"], note=["; ".join(filter(None, [*pair, remark])) for pair in notes])
     return lines.sort_values("row", kind="stable")[COLUMNS].reset_index(drop=True)
+
+
+def _needs_vessels(model: Model, exams: DataFrame) -> bool:
+    measured = any(CATALOGUE[name].category == "vessel" for name in model.card.biomarkers if name in CATALOGUE)
+    return measured and bool(exams[["photo", "angiogram"]].notna().any(axis=None))
+
+
+def _with_vessels(exams: DataFrame, models: Path) -> DataFrame:
+    """Measure the images with the segmenter that lies beside the model, as the sites that trained it did."""
+    from glaucofed_clients.nodes.vessel.derive import derive
+    from glaucofed_clients.nodes.vessel.segment import segmenter_in
+
+    segmenter = segmenter_in(models)
+    measures = derive(exams, segmenter)
+    remark = "vessels measured by ridge filter, as no unet model lies beside this one"
+    ridge = measures.notna().any(axis=1) & (segmenter is None)
+    notes = exams["note"].fillna("").mask(ridge, (exams["note"].fillna("") + "; " + remark).str.lstrip("; "))
+    return exams.combine_first(measures).assign(note=notes).loc[exams.index]

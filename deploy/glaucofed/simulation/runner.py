@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from glaucofed_clients.ingest import import_file
-
 from glaucofed.simulation.grid import run_in_process
+from glaucofed_clients.ingest import import_file
 from glaucofed_clients.responder import Responder
 from glaucofed_clients.site import Site
 from glaucofed_common.config import load
@@ -20,7 +19,7 @@ from glaucofed_server.results import FILE, read_results, write_results
 
 Runtime = Literal["local", "flower"]
 MARKER = ".glaucofed-simulation"
-WRITTEN = ("sites", "models", "figures", "tables", "report.html", checkpoints.FOLDER, events.EVENTS, FILE)
+WRITTEN = ("sites", "models", "report", "report.html", checkpoints.FOLDER, events.EVENTS, FILE)
 
 
 def simulate(
