@@ -3,6 +3,7 @@
 It has no call that fetches an app bundle, so the server cannot hand a site any code.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 from flwr.app import Message
@@ -40,6 +41,7 @@ class Fleet:
             verify=False,  # this client is replaced at once
         )
         self._api._client = client(connection.server)
+        self._lines = ThreadPoolExecutor(4)  # a message's objects travel side by side, to halve the round trips
 
     def probe(self) -> None:
         """Ask whether the gateway accepts this site, without going online or disturbing an agent that is."""
@@ -67,10 +69,10 @@ class Fleet:
             if not pulled.messages_list:
                 return None
             tree, run_id = pulled.message_object_trees[0], pulled.messages_list[0].metadata.run_id
-            contents = {}
-            for part in iterate_object_tree(tree):
-                request = PullObjectRequest(node=self.node, run_id=run_id, object_id=part.object_id)
-                contents[part.object_id] = self._api.PullObject(request).object_content
+            ids = [part.object_id for part in iterate_object_tree(tree)]
+            requests = [PullObjectRequest(node=self.node, run_id=run_id, object_id=object_id) for object_id in ids]
+            answers = self._lines.map(self._api.PullObject, requests)
+            contents = {object_id: answer.object_content for object_id, answer in zip(ids, answers, strict=True)}
         if not all(contents.values()):  # a newer instruction has replaced it
             return None
         message = cast(Message, inflate_object_from_contents(tree.object_id, contents))
@@ -90,15 +92,18 @@ class Fleet:
             )
             if not session.objects_to_push:
                 raise Refused("the server did not take this reply", "late")
-            for object_id in session.objects_to_push:
-                request = PushObjectRequest(
+            requests = [
+                PushObjectRequest(
                     node=self.node,
                     run_id=reply.metadata.run_id,
                     session_id=session.session_id,
                     object_id=object_id,
                     object_content=objects[object_id].deflate(),
                 )
-                self._api.PushObject(request)
+                for object_id in session.objects_to_push
+            ]
+            list(self._lines.map(self._api.PushObject, requests))
 
     def close(self) -> None:
+        self._lines.shutdown(wait=False, cancel_futures=True)
         self._api.close()
