@@ -54,6 +54,7 @@ def describe(site: Site, signing_key: str, private: bool) -> Holdings:
         patients=patients if told else None,
         findings=tuple(sorted(findings)) if told else (),
         signing_key=signing_key,
+        synthetic=bool(site.store.note("synthetic")),
     )
 
 

@@ -90,7 +90,7 @@ class Responder:
 
     def _measure_vessels(self, task: Task) -> None:
         """The vessel node's biomarkers come from images, so they are refreshed before it says what it holds."""
-        if task.node == "vessel" and "table" in task.kind.needs:
+        if task.node == "vessel" and task.kind.needs == ("table",):
             from glaucofed_clients.nodes.vessel.derive import refresh
 
             refresh(self.site)
@@ -117,6 +117,7 @@ class Responder:
             self._masker.mask(masks["session"], masks["sealed"], release.words)
         sums = sorted({name.split("/")[0] for name in instruction.sums})
         facts |= {"sums": sums, "results": len(release.results), "withheld": release.withheld}
+        facts["protected"] = [str(name) for name in request.body.get("protected", ())]
         body = {"results": RESULTS.dump_python(release.results, mode="json")}
         if privacy:
             body["epsilon"] = facts["epsilon"] = read_ledger(self.site).epsilon

@@ -77,3 +77,4 @@ class Holdings(Strict):
     patients: int | None  # None where it is withheld
     findings: tuple[tuple[str, str], ...] = ()  # (kind, biomarker or role)
     signing_key: str
+    synthetic: bool = False  # simulated devices have written to its store

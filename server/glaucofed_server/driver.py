@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import pkgutil
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -41,7 +42,9 @@ class Driver:
     _masked: list[bool] = field(default_factory=list)  # per round that had sums
 
     def drive(self, earlier: Mapping[str, Outcome]) -> Outcome:
-        consortium = Consortium(self.run, self.task, self._founders(), earlier)
+        founders = self._founders()
+        run = self.run.model_copy(update={"synthetic": self._synthetic()})
+        consortium = Consortium(run, self.task, founders, earlier)
         plan: Plan = pkgutil.resolve_name(self.task.kind.plan)(self.task, consortium)
         try:
             instruction = next(plan)
@@ -53,13 +56,12 @@ class Driver:
 
     def record(self) -> dict[str, Any]:
         """What `results.json` holds of this task, whether or not it succeeded."""
-        holders = [name for site in self._contributors().values() for name in site.biomarkers]
         masked = bool(self._masked) and all(self._masked)
-        names = sorted(set(holders)) if "table" in self.task.kind.needs else []
-        protected = [name for name in names if masked and holders.count(name) >= PROTECTING_SITES]
+        protected = self._widely_held() if masked else []
         return {
             "node": self.task.node,
             "model": self.task.model,
+            "synthetic": self._synthetic(),
             "rounds": len(self._history),
             "history": self._history,
             "problems": self._problems,
@@ -68,13 +70,28 @@ class Driver:
                 | {"biomarkers": list(site.biomarkers)}
                 for name, site in self._holdings.items()
             },
-            "protection": {"masked": masked, "protected": protected, "exposed": sorted({*names} - {*protected})},
+            "protection": {
+                "masked": masked,
+                "protected": protected,
+                "exposed": sorted(self._holders().keys() - protected),
+            },
             "epsilon": self._epsilon,
             "sites": {site: nest(results) for site, results in self._results.items()},
         }
 
     def _contributors(self) -> dict[str, Holdings]:
         return {name: site for name, site in sorted(self._holdings.items()) if name not in self.task.holdout}
+
+    def _synthetic(self) -> bool:
+        return self.run.synthetic or any(site.synthetic for site in self._holdings.values())
+
+    def _holders(self) -> Counter[str]:
+        """How many sites hold each biomarker, where the task reads tables."""
+        sites = self._contributors().values() if self.task.kind.needs == ("table",) else ()
+        return Counter(name for site in sites for name in site.biomarkers)
+
+    def _widely_held(self) -> list[str]:
+        return sorted(name for name, count in self._holders().items() if count >= PROTECTING_SITES)
 
     def _founders(self) -> dict[str, Holdings]:
         """The sites that the plan is made for. A resumed task keeps those that it began with."""
@@ -140,9 +157,10 @@ class Driver:
         least = {None: PROTECTING_SITES, True: 2, False: len(sites) + 1}[self.run.masking]
         masked = bool(instruction.sums) and len(sites) >= least
 
+        keys = {name: site.signing_key for name, site in sites.items()}
         current = Round(self.exchange, instruction, request, self._frozen[1], quorum)
         try:
-            totals = current.masked({n: s.signing_key for n, s in sites.items()}) if masked else current.plain(sites)
+            totals = current.masked(keys, self._widely_held()) if masked else current.plain(sites)
         except RoundFailed as error:
             self._note_problems(current.causes, instruction.step, instruction.round)
             raise Failure(f"task '{self.task.name}' stopped at '{instruction.step}': {error}{self._causes()}") from None

@@ -21,7 +21,7 @@ HEADLINES = ("auc", "dice")
 def new_results(run: Run, started: str, tasks: dict[str, Any]) -> dict[str, Any]:
     return {
         "format": FORMAT,
-        "synthetic": run.synthetic,
+        "synthetic": any(task["synthetic"] for task in tasks.values()),
         "seed": run.seed,
         "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
         "settings": run.model_dump(mode="json"),

@@ -55,8 +55,11 @@ class Round:
         totals = self._totals(self._added())
         return totals if self.instruction.task.aggregation == "mean" else replace(totals, terms=terms)
 
-    def masked(self, signing_keys: Mapping[str, str]) -> Totals:
-        """Four exchanges. The server sees masked words, and the shares that remove the masks from their total alone."""
+    def masked(self, signing_keys: Mapping[str, str], protected: list[str]) -> Totals:
+        """Four exchanges. The server sees masked words, and the shares that remove the masks from their total alone.
+
+        `protected` names the biomarkers that enough sites hold for masks to hide their terms; sites audit it.
+        """
         session = secrets.token_hex(16)
 
         def read_advert(site: str, packet: Packet) -> Advert:
@@ -82,7 +85,7 @@ class Round:
                 "session": session,
                 "sealed": {peer: boxes[site] for peer, boxes in sealed.items() if peer != site},
             }
-            requests[site] = replace(self.request, body={**self.request.body, "masking": masks})
+            requests[site] = replace(self.request, body={**self.request.body, "masking": masks, "protected": protected})
         self._step(requests)
 
         self.quorum = needed

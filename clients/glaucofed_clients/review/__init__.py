@@ -1,0 +1,1 @@
+"""The page for a hospital's security reviewer, from the site's real configuration."""

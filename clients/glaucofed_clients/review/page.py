@@ -1,0 +1,104 @@
+"""Gathers what the review states: connections, what can leave, what is stored, and what has left so far."""
+
+import stat
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from glaucofed_clients import exit as gate
+from glaucofed_clients.agent.enrolment import connection, pending
+from glaucofed_clients.agent.state import AgentSettings
+from glaucofed_clients.audit import AuditLog
+from glaucofed_clients.clinic.service import GRPC_PORT, PAGE_PORT
+from glaucofed_clients.edge.registry import broker_settings, read_registry
+from glaucofed_clients.ledger import read_ledger
+from glaucofed_clients.masker import Masker
+from glaucofed_clients.site import Site
+from glaucofed_common import __version__
+from glaucofed_common.errors import Failure
+from glaucofed_common.web.pages import render
+from glaucofed_common.web.serving import Listener
+
+STORED = {
+    "store.db": "Measurements, dates, sex, labels, device readings and the privacy ledger, under keyed pseudonyms. "
+    "The clinic's ids and quarantined payloads are encrypted. No names or birth dates.",
+    "images": "Photos, angiograms and masks without their metadata. They are not encrypted.",
+    "keys": "The site's key for pseudonyms and ids, its node and signing keys, passwords, tokens and masking secrets.",
+    "cache": "Features and scores of single patients, and frozen weights. Erasing a patient empties it.",
+    "models": "Every finished model, adapted to this site's patients.",
+    "results": "This site's figures in full, with those that were withheld.",
+    "audit.jsonl": "The record of every reply to the server.",
+    "errors.log": "Tracebacks of failed steps. They may hold patients' values, and never leave.",
+    "site.toml": "The site's name, the salt of its splits, and the addresses above.",
+    "policy.toml": "What this site allows.",
+    "mosquitto": "The broker's configuration, and messages that wait in it, which hold the clinic's ids.",
+    "review.html": "An earlier copy of this page.",
+    "state": "Whether the site is running and connected.",
+}
+
+
+@dataclass(frozen=True)
+class Stored:
+    name: str
+    content: str
+    megabytes: float
+    open_to_others: bool
+
+
+def review_page(site: Site) -> str:
+    masker, policy = Masker(site), site.policy
+    try:
+        entries, broken = list(AuditLog(site).entries()), None
+    except Failure as failure:
+        entries, broken = [], str(failure)
+    steps = [entry for entry in entries if entry["reply"] == "step" and entry["sums"]]
+    return render(
+        __package__,
+        "review.html",
+        site=site,
+        policy=policy,
+        version=__version__,
+        written=f"{datetime.now(UTC):%F %H:%M} UTC",
+        connections=_connections(site),
+        holdings=gate.describe(site, masker.signing_key, private=policy.privacy is not None),
+        kept_back=sorted(set(site.store.exams().columns) & set(site.store.biomarkers()) - set(site.exams().columns)),
+        peers=masker.known_peers(),
+        ledger=read_ledger(site),
+        stored=[_stored(path) for path in sorted(site.folder.iterdir()) if not path.name.startswith("store.db-")],
+        replies=len(entries),
+        broken=broken,
+        sent=sorted(Counter((entry["task"], entry["masked"]) for entry in steps).items()),
+        protection={entry["task"]: entry["protected"] for entry in steps},
+    )
+
+
+def _connections(site: Site) -> list[tuple[str, str, str, str]]:
+    """Purpose, direction, address and protection of each connection that `site start` makes or accepts."""
+    rows = []
+    if link := connection(site) or pending(site):
+        protection = "TLS, against the authority pinned at enrolment; the site signs each request with its node key"
+        rows.append(("Training", "outbound", link.server.address, protection))
+    broker, devices = broker_settings(site), len(read_registry(site).active())
+    host = "all interfaces" if broker.hosts else "127.0.0.1"
+    protection = (
+        "TLS; a password and an access list per device"
+        if broker.broker == "mosquitto"
+        else "No TLS; one password for all devices, so for trials on this machine only"
+    )
+    rows.append((f"Devices ({devices}), {broker.broker} broker", "inbound", f"{host}, port {broker.port}", protection))
+    for section, purpose, usual in ("clinic", "Clinic page", PAGE_PORT), ("grpc", "Predict and Explain", GRPC_PORT):
+        listener = site.section(section, Listener)
+        port = listener.port or (f"{usual}, or a free one" if listener.port is None else "chosen at start")
+        protection = "TLS and a token" if listener.certificate else "A token; loopback only"
+        rows.append((purpose, "inbound", f"{listener.host}, port {port}", protection))
+    metrics = site.section("agent", AgentSettings).metrics_port or "chosen at start"
+    rows.append(("Metrics", "inbound", f"127.0.0.1, port {metrics}", "Loopback only; counts, and no patient data"))
+    return rows
+
+
+def _stored(path: Path) -> Stored:
+    files = [file for file in (path, *path.rglob("*")) if file.is_file()]
+    reachable = all(part.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for part in (path, path.parent))
+    content = STORED.get(path.name, "Not one of the site's usual files.")
+    return Stored(path.name, content, sum(file.stat().st_size for file in files) / 1e6, reachable)
