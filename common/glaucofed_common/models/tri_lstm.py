@@ -24,6 +24,8 @@ CUT = 0.43  # z-scores of a normal's tertiles
 HEAD_WEIGHTS = (0.5, 5.0)
 PULL = 3.0  # scales the heads' linear path, so that it is learnt within a short run
 ROWS_AT_ONCE = 2048  # in scoring, over all members
+# Shares of the task's prior. Adam would use a full share to wipe out an LSTM before its small gradients had a say.
+DECAY, OTHER_DECAY = {"verdict": 1.0, "heads.linear": 1.0, "heads.output": 1.0}, 0.03
 BIOMARKER_AXES = {"identity": (0,), "direction": (0,), "heads.output": (2,), "heads.linear": (0, 1)}
 
 
@@ -51,7 +53,10 @@ class TriLstm:
         }
         if self.linear:
             initial["heads.linear"] = np.zeros((inputs, inputs))
-        return {name: Parameter(array, BIOMARKER_AXES.get(name, ())) for name, array in initial.items()}
+        return {
+            name: Parameter(array, BIOMARKER_AXES.get(name, ()), DECAY.get(name, OTHER_DECAY))
+            for name, array in initial.items()
+        }
 
     def forward(self, weights: Weights, batch: Batch, generator: torch.Generator | None) -> Output:
         # A biomarker that no row has would never be read or scored, so it need not be computed.

@@ -1,0 +1,83 @@
+"""The 180 networks of `glaucofed compare` against a PyTorch loop over them, on the paper's 206 eyes (synthetic).
+
+Both sides train the same networks from the same weights, with the same steps, and score them out of fold. `ratio`
+compares that work. `whole_run_s` is a complete comparison at a site: with rounds, checkpoints, intervals and report.
+"""
+
+import tempfile
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from benchmarks.timing import seconds, side_by_side
+from glaucofed.simulation.runner import run_sites
+from glaucofed.synthetic import cohort
+from glaucofed_clients.nodes.compare.folds import make_folds, risks, train
+from glaucofed_common.catalogue import CATALOGUE
+from glaucofed_common.settings.compare import CompareTask
+from tests.sites import make_run, make_site
+
+
+def run() -> dict:
+    task = CompareTask(name="compare", node="tabular", model="compare", recipe="paper")
+    with tempfile.TemporaryDirectory() as folder:
+        site = make_site(Path(folder), "north", cohort(206, eyes=1))
+        contest, folds, start = prepare(task, site.exams())
+        train(contest, folds, task, start, 1, 0, np.random.default_rng(0))  # PyTorch's first optimiser loads modules
+        scores = {}
+        timing = side_by_side(
+            lambda: scores.update(ours=stacked(task, contest, folds, start)),
+            lambda: scores.update(loop=loop(task, contest, folds, start)),
+            repeats=2,
+        )
+        whole = seconds(lambda: run_sites(make_run([site], task), [site], Path(folder, "out")))
+    difference = float(np.nanmedian(np.abs(scores["ours"] - scores["loop"])))
+    if difference > 1e-2:
+        raise AssertionError(f"the risks differ by {difference}")
+    models = len(contest.reads) * len(contest.sizes) * task.folds
+    return {**timing, "models": models, "median_difference": difference, "whole_run_s": round(whole, 2)}
+
+
+def prepare(task, exams):
+    entrants = task.entrants(CATALOGUE)
+    inputs = sorted({name for entrant in entrants for name in entrant.inputs})
+    contest = task.contest(entrants, inputs)
+    return (
+        contest,
+        make_folds(exams, entrants, inputs, task.folds),
+        contest.initial(np.random.default_rng(0), task.folds),
+    )
+
+
+def stacked(task, contest, folds, weights):
+    for number in range(1, task.rounds + 1):
+        weights, _ = train(contest, folds, task, weights, number, 0, np.random.default_rng(0))
+    return risks(contest, folds, weights)
+
+
+def loop(task, contest, folds, start):
+    """One network at a time, on its own columns and training rows. It takes no batches, so give it at most one."""
+    scores = np.full((len(contest.reads), len(contest.sizes), len(folds.fold)), np.nan)
+    for (entrant, reads), (variant, size), fold in product(
+        enumerate(map(list, contest.reads)), enumerate(contest.sizes), range(task.folds)
+    ):
+        layers = []
+        for layer in range(len(contest.sizes[size]) + 1):
+            weight, bias = (torch.tensor(start[f"{size}.{layer}.{part}"][fold, entrant]) for part in ("weight", "bias"))
+            weight = weight if layer else weight[:, reads]
+            layers += [nn.Linear(weight.shape[1], len(weight)), nn.ReLU()]
+            layers[-2].load_state_dict({"weight": weight, "bias": bias[:, 0]})
+        network, offset, tested = nn.Sequential(*layers[:-1]), folds.offset[entrant, fold], folds.fold == fold
+        z = torch.tensor(folds.z[fold][:, reads]).nan_to_num()
+        values, labels = z[~tested], torch.tensor(folds.table.labels[~tested, None], dtype=torch.float32)
+        for number in range(task.rounds):
+            optimiser = torch.optim.Adam(network.parameters(), task.learning_rate * (1 - number / task.rounds))
+            for _ in range(task.steps):
+                optimiser.zero_grad()
+                nn.functional.mse_loss((network(values) + offset).sigmoid(), labels).backward()
+                optimiser.step()
+        scores[entrant, variant, tested] = (network(z[tested]) + offset).sigmoid().detach()[:, 0]
+    return scores

@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.utils.estimator_checks import estimator_checks_generator
+
+from glaucofed.estimators import MLPClassifier, TriLSTMClassifier
+from glaucofed.synthetic import cohort
+
+COLUMNS = ["iop", "field_md", "rnfl_average", "cup_disc_vertical"]
+QUICK = {"rounds": 2, "steps": 6, "random_state": 0}
+
+
+@pytest.mark.parametrize("estimator", [MLPClassifier(**QUICK), TriLSTMClassifier(hidden=4, width=2, **QUICK)], ids=str)
+def test_scikit_learns_checks(estimator):
+    checks = [pair for pair in estimator_checks_generator(estimator) if "array_api" not in str(pair[1])]
+    assert len(checks) > 40
+    for instance, check in checks:
+        check(instance)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, TriLSTMClassifier])
+def test_a_frame_with_gaps_and_named_classes_cross_validates(kind):
+    eyes = cohort(150, seed=1)
+    table = eyes[COLUMNS].mask(np.random.default_rng(0).random((len(eyes), 4)) < 0.15).rename(columns={"iop": "label"})
+    labels = eyes["label"].map({0: "healthy", 1: "sick"})
+    scores = cross_val_score(kind(**QUICK), table, labels, groups=eyes["patient"], cv=GroupKFold(3), scoring="roc_auc")
+    assert scores.mean() > 0.75
+
+
+def test_a_row_without_values_gets_the_prevalence():
+    eyes = cohort(40, seed=1)
+    model = MLPClassifier(**QUICK).fit(eyes[COLUMNS], eyes["label"])
+    assert model.predict_proba(eyes[COLUMNS][:1] * np.nan)[0, 1] == pytest.approx(eyes["label"].mean())
+
+
+def test_visits_reveal_a_loss_that_no_single_visit_shows():
+    rng = np.random.default_rng(0)
+    falling, last = rng.integers(2, size=600), rng.normal(85, 8, 600)
+    eyes = pd.DataFrame({"eye": np.arange(600), "falling": falling})
+    first = eyes.assign(rnfl=last + 12 * falling - 6, date="2020-01-01")
+    visits = pd.concat([eyes.assign(rnfl=last, date="2022-01-01"), first], ignore_index=True)
+    train, test = visits[visits["eye"] < 400], visits[visits["eye"] >= 400]
+    model = TriLSTMClassifier(random_state=0).fit(
+        train[["rnfl"]], train["falling"], series=train["eye"], days=train["date"]
+    )
+    later = (test["date"] == "2022-01-01").to_numpy()
+    with_past = model.predict_proba(test[["rnfl"]], series=test["eye"], days=test["date"])[later, 1]
+    without = model.predict_proba(test[["rnfl"]])[later, 1]
+    assert roc_auc_score(test["falling"][later], with_past) > 0.9
+    assert roc_auc_score(test["falling"][later], without) < 0.65
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "words"),
+    [
+        ({"recipe": "papr"}, {}, "did you mean 'paper'"),
+        ({}, {"series": [0, 0, 1, 1]}, "both `series` and `days`"),
+        ({}, {"groups": ["a", None, "b", "b"]}, "`groups` has gaps"),
+    ],
+)
+def test_a_mistake_is_named(settings, arguments, words):
+    with pytest.raises(ValueError, match=words):
+        TriLSTMClassifier(**settings).fit([[1], [2], [3], [4]], [0, 1, 0, 1], **arguments)
