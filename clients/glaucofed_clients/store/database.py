@@ -24,7 +24,9 @@ SCHEMA = (
     "CREATE TABLE findings (source INTEGER NOT NULL, kind TEXT, field TEXT, message TEXT)",
     "CREATE TABLE patients (id INTEGER PRIMARY KEY, clinic_id BLOB NOT NULL, own_draw INTEGER NOT NULL, draw INTEGER)",
     "CREATE TABLE images (name TEXT PRIMARY KEY, width INTEGER, height INTEGER, red REAL, green REAL, blue REAL)",
-    "CREATE TABLE origins (id INTEGER PRIMARY KEY, source INTEGER, device TEXT NOT NULL, UNIQUE (source, device))",
+    """CREATE TABLE origins (
+        id INTEGER PRIMARY KEY, source INTEGER, device TEXT, layout TEXT, UNIQUE (source, device, layout)
+    )""",
     "CREATE TABLE imports (source INTEGER, digest TEXT, stamp INTEGER, PRIMARY KEY (source, digest))",
     """CREATE TABLE parts (
         id INTEGER PRIMARY KEY AUTOINCREMENT,

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import compress
 
 import numpy as np
 
@@ -65,13 +66,18 @@ def screen_measurements(batch: Sequence[Measurement], known: Mapping[str, Biomar
         filled |= present(column)
         ocular |= present(column) & (name in IMAGES or known[name].ocular)
     ids: dict[str, int] = {}
-    devices: dict[str, int] = {}
+    # A part has one stamp. With a part per set of fields, the order of arrival makes no difference to any field.
+    kinds: dict[tuple[str, tuple[bool, ...]], int] = {}
+    layouts = zip(*(present(column).tolist() for column in fields.values()), filled.tolist(), strict=True)
     eye = np.array([EYES.index(measurement.eye) for measurement in batch])
     parts = Parts(
         patient=np.array([ids.setdefault(measurement.patient, len(ids)) for measurement in batch]),
-        device=np.array([devices.setdefault(measurement.device, len(devices)) for measurement in batch]),
+        device=np.array(
+            [kinds.setdefault((one.device, has), len(kinds)) for one, has in zip(batch, layouts, strict=True)]
+        ),
         clinic_ids=list(ids),
-        devices=list(devices),
+        devices=[device for device, _ in kinds],
+        layouts=[" ".join(sorted(compress(fields, has))) for _, has in kinds],
         eye=eye,
         axis=np.full(count, Axis.DATE),
         visit=np.array([measurement.taken.toordinal() - EPOCH for measurement in batch]),

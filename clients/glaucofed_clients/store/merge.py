@@ -12,6 +12,7 @@ from glaucofed_clients.store.parts import EYES, KEY, SEXES, Axis, Reach, present
 from glaucofed_common.messages import Array
 
 Columns = Mapping[str, Array]
+DAYS_PER_VISIT = 182.625  # where visits have numbers only
 
 
 @dataclass(frozen=True)
@@ -87,14 +88,18 @@ def exam_frame(columns: Columns, patients: Array, biomarkers: Sequence[str], ima
     gaps = np.full(count, np.nan)
     starts = _changes([columns[name] for name in ("patient", "eye", "axis")]) | (axis == Axis.UNDATED)
     days = np.where(axis == Axis.DATE, columns["visit"], np.iinfo(np.int64).min)  # the least integer is NaT
+    given, series = columns.get("day", gaps), np.cumsum(starts) - 1
+    # Numbered visits take their time from their intervals, where all of a series have one.
+    counted = (axis == Axis.NUMBER) & np.isin(series, series[np.isnan(given)])
+    clock = np.where((axis == Axis.NUMBER) & ~counted, Axis.INTERVAL, axis)
     frame = {
         "exam": columns["id"],
         "patient": patients,
         "draw": columns["draw"],
         "eye": _objects(np.array(EYES)[columns["eye"]]),
-        "series": np.cumsum(starts) - 1,
-        "axis": _objects(np.array([None, "date", "interval", "visit"])[axis]),
-        "day": np.where(axis == Axis.DATE, columns["visit"], columns.get("day", gaps)),
+        "series": series,
+        "axis": _objects(np.array([None, "date", "interval", "visit"])[clock]),
+        "day": np.select([axis == Axis.DATE, counted], [columns["visit"], columns["visit"] * DAYS_PER_VISIT], given),
         "date": days.astype("datetime64[D]").astype("datetime64[s]"),
         **{name: columns.get(name, gaps) for name in LABELS},
         "sex": _objects(np.array([*SEXES, None])[np.nan_to_num(columns.get("sex", gaps), nan=-1).astype(int)]),

@@ -50,7 +50,8 @@ class Parts:
     axis: Array
     visit: Array
     reach: Array
-    fields: Mapping[str, Array]  # floats with NaN for a gap; images' names with None for a gap
+    fields: dict[str, Array]  # floats with NaN for a gap; images' names with None for a gap
+    layouts: Sequence[str] = ()  # beside `devices`, to keep apart what one device says in different sets of fields
 
     def __len__(self) -> int:
         return len(self.patient)

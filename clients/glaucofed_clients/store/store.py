@@ -16,7 +16,7 @@ import pandas as pd
 from glaucofed_clients.checks.findings import Finding
 from glaucofed_clients.checks.values import Reliability
 from glaucofed_clients.records import LABELS, Measurement
-from glaucofed_clients.store import reading, writing
+from glaucofed_clients.store import reading, readings, writing
 from glaucofed_clients.store.database import Database
 from glaucofed_clients.store.identities import ANONYMOUS, Identities, pseudonym_number, pseudonym_text
 from glaucofed_clients.store.measurements import Rejected, screen_measurements
@@ -161,7 +161,8 @@ class Store:
         patient = self.pseudonym(clinic_id)
         with self.transaction() as db:
             count = len(self.exams(patient))
-            if not writing.remove_patient(db, pseudonym_number(patient)):
+            mentioned = readings.erase_mentions(db, self.identities, clinic_id)
+            if not writing.remove_patient(db, pseudonym_number(patient)) and not mentioned:
                 raise InputError("no patient with that id is stored; give the clinic's own id, with any leading zeros")
         self._cached = None
         self.sweep_images()

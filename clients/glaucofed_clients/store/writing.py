@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple
+from itertools import zip_longest
 
 import numpy as np
 
@@ -44,7 +45,9 @@ def add_patients(db: sqlite3.Connection, identities: Identities, parts: Parts) -
 
 
 def add_parts(db: sqlite3.Connection, parts: Parts, numbers: Array, source: int, stamps: Array, *, clear: bool) -> None:
-    origins = np.array([_origin(db, source, device) for device in parts.devices], dtype=np.int64)
+    origins = np.array(
+        [_origin(db, source, *pair) for pair in zip_longest(parts.devices, parts.layouts, fillvalue="")], dtype=np.int64
+    )
     keys = {"patient": numbers[parts.patient], "eye": parts.eye, "axis": parts.axis, "visit": parts.visit}
     for name in set(IMAGES) & set(parts.fields):
         _drop_derived(db, keys, name, parts.fields[name])
@@ -109,9 +112,10 @@ def forget_unused_pictures(db: sqlite3.Connection) -> set[str]:
     return {name for (name,) in db.execute("SELECT name FROM images")}
 
 
-def _origin(db: sqlite3.Connection, source: int, device: str) -> int:
-    db.execute("INSERT OR IGNORE INTO origins (source, device) VALUES (?, ?)", (source, device))
-    return int(db.execute("SELECT id FROM origins WHERE source = ? AND device = ?", (source, device)).fetchone()[0])
+def _origin(db: sqlite3.Connection, source: int, device: str, layout: str = "") -> int:
+    key = source, device, layout
+    db.execute("INSERT OR IGNORE INTO origins (source, device, layout) VALUES (?, ?, ?)", key)
+    return int(db.execute("SELECT id FROM origins WHERE source = ? AND device = ? AND layout = ?", key).fetchone()[0])
 
 
 def _add_columns(db: sqlite3.Connection, fields: Iterable[str]) -> None:

@@ -1,0 +1,169 @@
+"""Which examination each row belongs to."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from glaucofed_clients.checks.duplicates import LEAST_VALUES, copied_rows
+from glaucofed_clients.checks.findings import Finding, some_rows
+from glaucofed_clients.checks.values import SetAside
+from glaucofed_clients.ingest.rows import Rows
+from glaucofed_clients.ingest.screening import PLACING
+from glaucofed_clients.ingest.source import Source
+from glaucofed_clients.records import IMAGES, LABELS
+from glaucofed_clients.store.identities import ANONYMOUS
+from glaucofed_clients.store.parts import KEY, OWN_FIELDS, Axis, Parts, Reach, present
+from glaucofed_common.catalogue import Biomarker
+from glaucofed_common.messages import Array
+
+
+@dataclass(frozen=True)
+class Filed:
+    parts: Parts  # one per row
+    content: Array  # (rows,) a hash of each row's images, or else of its biomarkers
+
+
+def file_rows(rows: Rows, source: Source, known: Mapping[str, Biomarker]) -> Filed:
+    count = len(rows)
+    fields = {name: column for name, column in rows.fields.items() if name in known or name in OWN_FIELDS}
+    measures = {name: column for name, column in fields.items() if name in known}
+    images = {name: fields[name] for name in ("photo", "angiogram") if name in fields}
+    content = np.where(_filled(images, count) > 0, _hash(images, count), _hash(measures, count))
+    eye = np.nan_to_num(rows.get("eye")).astype(np.int8)
+
+    date, number, interval = (rows.get(role) for role in ("date", "visit", "interval"))
+    axis = np.select([present(date), present(number), present(interval)], [Axis.DATE, Axis.NUMBER, Axis.INTERVAL], 0)
+    visit = (
+        np.nan_to_num(np.select([present(date), present(number)], [date, number], interval)).round().astype(np.int64)
+    )
+    if "interval" in rows.fields:
+        fields["day"] = interval
+
+    ids, patient = list(rows.texts.get("patient", [])), np.nan_to_num(rows.get("patient"), nan=-1).astype(np.int64)
+    if (unnamed := patient < 0).any():  # each is a patient, but for copies that are too alike for chance
+        labelled = content ^ _hash({name: fields[name] for name in LABELS if name in fields}, count)
+        alike = (_filled(measures, count) >= LEAST_VALUES) | (_filled(images, count) > 0)
+        stand_ins = np.where(alike, content, labelled + _occurrence([labelled]))
+        place, distinct = pd.factorize(stand_ins[unnamed])
+        patient[unnamed] = len(ids) + place
+        ids += [f"{ANONYMOUS}{one}" for one in distinct.tolist()]
+    if (undated := axis == Axis.UNDATED).any():
+        visit = np.where(undated, content + _occurrence([patient, eye, axis, content]), visit)
+
+    ocular = {
+        name: column for name, column in fields.items() if name in IMAGES or (name in known and known[name].ocular)
+    }
+    shared = np.full(count, not ocular) | ((eye == 0) & ~undated & (_filled(ocular, count) == 0))
+    devices = [*rows.texts.get("device", []), source.device or ""]
+    device = np.nan_to_num(rows.get("device"), nan=len(devices) - 1).astype(np.int32)
+    reach = np.where(shared, Reach.SHARED, Reach.OWN).astype(np.int8)
+    return Filed(Parts(ids, devices, patient, device, eye, axis.astype(np.int8), visit, reach, fields), content)
+
+
+def storable(rows: Rows, parts: Parts) -> Array:
+    """(rows,) whether a row can be filed, and says anything. The others are added to `rows.aside`."""
+    keep = np.ones(len(rows), dtype=bool)
+    for one in rows.aside:
+        keep[one.places] &= one.field not in PLACING
+    said = {name: column for name, column in parts.fields.items() if name != "day"}
+    faults = {"it holds no value that could be used": _filled(said, len(rows)) == 0}
+    if rows.texts.get("patient") and not rows.table.files:
+        faults["it has no patient id, where other rows do"] = np.isnan(rows.fields["patient"])
+    for reason, faulty in faults.items():
+        if len(places := np.flatnonzero(faulty & keep)):
+            rows.aside.append(SetAside("row", places, np.full(len(places), ""), reason, impossible=False))
+            keep[places] = False
+    return keep
+
+
+def identity_findings(rows: Rows, source: Source) -> list[Finding]:
+    unnamed = np.isnan(rows.get("patient"))
+    patient = source.columns.get("patient")
+    by_file = (
+        patient
+        and not patient.pattern
+        and any(patient.column == source.columns[role].column for role in IMAGES if role in source.columns)
+    )
+    if by_file or unnamed.all() or (unnamed.any() and rows.table.files):
+        message = (
+            "There are no patient ids, so each row counts as a patient. One person's eyes and visits can then fall on "
+            "both sides of a split, which flatters a model. Map `patient` if the ids can be had."
+        )
+    elif unnamed.any():
+        message = f"There is no patient id in {some_rows((rows.row[unnamed] + 1).tolist())}. They are left out."
+    else:
+        return []
+    return [Finding("no_patient_id", "patient", message)]
+
+
+def merge_repeats(parts: Parts, numbers: Array) -> list[Finding]:
+    """Make rows of one visit agree, in place: per field the last value holds. `numbers` are the rows' for people."""
+    keys = pd.DataFrame({name: getattr(parts, name) for name in (*KEY, "device")})
+    general = (parts.reach == Reach.SHARED) & (parts.axis == Axis.UNDATED) & set(parts.fields).issubset(OWN_FIELDS)
+    keys.loc[general, "visit"] = 0  # labels for the same eye
+    repeated = np.flatnonzero(keys.duplicated(keep=False))
+    if not len(repeated):
+        return []
+    visits = keys.iloc[repeated].groupby(list(keys), sort=False).ngroup().to_numpy()
+    twice, contested = np.zeros((2, len(repeated)), dtype=bool)
+    for name, column in parts.fields.items():
+        values = pd.Series(column[repeated], dtype=column.dtype).groupby(visits)
+        merged = values.transform("last").to_numpy(copy=True)
+        if name in LABELS:
+            disagree = (values.transform("nunique") > 1).to_numpy()
+            merged[disagree], contested = np.nan, contested | disagree
+        elif name not in ("age", "sex", "day"):
+            twice |= (values.transform("count") > 1).to_numpy()
+        parts.fields[name] = column.copy()
+        parts.fields[name][repeated] = np.where(pd.isna(merged), None if name in IMAGES else np.nan, merged)
+    findings = []
+    if twice.any():
+        rows = some_rows(numbers[repeated[twice]].tolist())
+        findings.append(
+            Finding("duplicate", "visit", f"A visit of one eye is given more than once ({rows}). The last value holds.")
+        )
+    if contested.any():
+        rows = some_rows(numbers[repeated[contested]].tolist())
+        findings.append(
+            Finding("duplicate", "label", f"Labels of one examination disagree ({rows}). They are left out.")
+        )
+    return findings
+
+
+def find_copies(filed: Filed, keep: Array, known: Mapping[str, Biomarker]) -> list[Array]:
+    """Groups of kept rows with the same measurements, as places among the kept."""
+    parts = filed.parts
+    if any(role in parts.fields for role in IMAGES):
+        return []  # their images tell
+    return copied_rows(filed.content[keep], (column[keep] for name, column in parts.fields.items() if name in known))
+
+
+def _filled(fields: Mapping[str, Array], count: int) -> Array:
+    return np.asarray(sum(map(present, fields.values()), np.zeros(count, dtype=np.int16)))
+
+
+def _occurrence(keys: list[Array]) -> Array:
+    """How many earlier rows have the same keys."""
+    return np.asarray(pd.Series(keys[0]).groupby(keys, sort=False).cumcount())
+
+
+def _hash(fields: Mapping[str, Array], count: int) -> Array:
+    """(rows,) 62 bits that depend neither on the order of the columns nor on their gaps. Stores rely on it to stay."""
+    total = np.zeros(count, dtype=np.uint64)
+    for name, column in fields.items():
+        if column.dtype == object:
+            bits = np.array([int(image[:16], 16) if image else 0 for image in column], dtype=np.uint64)
+        else:  # single precision, so that the last digits of a spreadsheet do not count
+            bits = (column + 0.0).astype(np.float32).view(np.uint32).astype(np.uint64)
+        bits ^= np.uint64(int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()))
+        total += _scramble(bits) * present(column)
+    return (total >> np.uint64(2)).astype(np.int64)
+
+
+def _scramble(bits: Array) -> Array:
+    for factor in 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53:
+        bits = (bits ^ (bits >> np.uint64(33))) * np.uint64(factor)
+    return np.asarray(bits ^ (bits >> np.uint64(33)))

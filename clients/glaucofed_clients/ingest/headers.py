@@ -1,0 +1,97 @@
+"""Finding a table's header among its first rows, and a column in the header."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from glaucofed_common.units import is_unit
+
+_UNIT_AT_END = re.compile(r"(.*?\S)\s*[(\[]([^(]+)[)\]]")
+
+
+@lru_cache(maxsize=2**14)
+def squash(text: str) -> str:
+    """A name without its letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def split_unit(name: str) -> tuple[str, str | None]:
+    """ "CCT (mm)" as its name and unit."""
+    found = _UNIT_AT_END.fullmatch(name) if len(name) < 200 else None
+    return (found[1], found[2]) if found and is_unit(found[2]) else (name, None)
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]  # of two rows, "UPPER/LOWER"
+    lower: tuple[str, ...] = ()  # the second row alone
+    start: int = 1  # rows above the data
+
+    @cached_property
+    def _indexes(self) -> list[dict[str, list[int]]]:
+        indexes: list[dict[str, list[int]]] = [{}, {}, {}, {}]
+        for place, name in enumerate(self.names):
+            lower = self.lower[place] if self.lower else ""
+            for index, key in zip(indexes, (name, squash(name), _bare(name), _bare(lower)), strict=True):
+                index.setdefault(key, []).append(place)
+        return indexes
+
+    def places(self, name: str) -> list[int]:
+        """The columns of that name. Case, punctuation, a unit and the upper row count only where they must."""
+        keys = (name.strip(), *[squash(name)] * 3)
+        return next((index[key] for index, key in zip(self._indexes, keys, strict=True) if key and key in index), [])
+
+
+Score = Callable[[Header], int]  # how many of its columns are of use
+
+
+def find_header(top: Sequence[Sequence[str]], score: Score, rows: int | None) -> Header:
+    """The row, or pair of rows, with the best score; of equals the fullest, then the first."""
+    lines = [[" ".join(cell.split()) for cell in row] for row in top]
+    candidates = []
+    for place, line in enumerate(lines):
+        below = lines[place + 1] if place + 1 < len(lines) else []
+        if any(line):
+            single, double = Header(tuple(line), (), place + 1), _joined(line, below, place + 2)
+            twofold = _continues(line, below) or score(double) > max(score(single), score(Header(tuple(below))))
+            candidates.append(double if rows == 2 or (rows is None and twofold) else single)
+    return max(candidates, key=lambda header: (score(header), _words(header)), default=Header(()))
+
+
+def _bare(name: str) -> str:
+    return squash(split_unit(name)[0])
+
+
+def _words(header: Header) -> int:
+    return sum(any(map(str.isalpha, name)) for name in header.names)
+
+
+def _pairs(upper: Sequence[str], lower: Sequence[str]) -> list[tuple[str, str]]:
+    width = max(len(upper), len(lower))
+    return list(zip([*upper, *[""] * (width - len(upper))], [*lower, *[""] * (width - len(lower))], strict=True))
+
+
+def _continues(upper: Sequence[str], lower: Sequence[str]) -> bool:
+    """Whether a row holds only units, or only the parts of cells that span several columns of the row above."""
+    if sum(map(bool, upper)) < 2 or not any(lower):
+        return False
+    if all((is_unit(cell.strip("()")) and len(cell) > 1) or cell in ("", "%") for cell in lower):
+        return True
+    pairs = _pairs(upper, lower)
+    under_gap = [not top and bool(low) for top, low in pairs]
+    spanning = (under_gap[place] or under_gap[place + 1 : place + 2] == [True] for place, p in enumerate(pairs) if p[1])
+    return all(spanning) and any(top and not low for top, low in pairs)
+
+
+def _joined(upper: Sequence[str], lower: Sequence[str], start: int) -> Header:
+    names, group, pairs = [], "", _pairs(upper, lower)
+    for top, low in pairs:
+        group = top or (group if low else "")  # a merged cell holds its text in its first column
+        if top and is_unit(low.strip("()")) and (len(low) > 1 or low == "%"):
+            names.append(f"{top} ({low.strip('()')})")
+        else:
+            names.append("/".join(filter(None, (group, low))))
+        group = group if low else ""
+    return Header(tuple(names), tuple(low for _, low in pairs), start)

@@ -1,0 +1,158 @@
+"""Importing a file into a site: all of it or nothing."""
+
+import hashlib
+import sqlite3
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from glaucofed_clients.checks.findings import Finding
+from glaucofed_clients.checks.values import Reliability
+from glaucofed_clients.images import Picture
+from glaucofed_clients.ingest import filing, screening, storing
+from glaucofed_clients.ingest.opening import Opened, explain_draft, open_input
+from glaucofed_clients.ingest.photos import Progress
+from glaucofed_clients.ingest.report import MOST_LISTED, ImportReport, Refused
+from glaucofed_clients.ingest.rows import read_rows
+from glaucofed_clients.ingest.source import Source
+from glaucofed_clients.ingest.survey import survey
+from glaucofed_clients.site import Site
+from glaucofed_clients.store import Store, writing
+from glaucofed_clients.store.parts import SITE, Parts
+from glaucofed_common.errors import InputError
+from glaucofed_common.messages import Array
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A file that is read and checked, and of which nothing is stored yet."""
+
+    source: Source
+    name: str
+    digest: str  # of the table; empty for documents, which add to a visit and never clear a field
+    parts: Parts
+    numbers: Array  # (parts,) the row of each, from 1
+    copies: list[Array]
+    pictures: Mapping[str, Picture]
+    rows_read: int
+    refused: list[Refused]
+    refused_count: int
+    findings: list[Finding]
+    understood: dict[str, str]
+    ignored: list[str]
+    notes: list[str]
+    draft: Path | None
+
+
+def import_file(
+    site: Site,
+    path: Path,
+    data: Path | None = None,
+    *,
+    dry_run: bool = False,
+    replace: bool = False,
+    progress: Progress | None = None,
+) -> ImportReport:
+    """Import a source file, a bare table, a document, or a folder of documents.
+
+    `replace` first removes what the source stored before. `progress` is told of each image.
+    """
+    store = site.store
+    with tempfile.TemporaryDirectory(dir=site.cache, prefix="import-") as staging:
+        ready = _prepare(site, Path(path), data and Path(data), Path(staging), progress)
+        with store.transaction() as db:
+            before = _count(db)
+            findings, notes = _write(store, db, ready, replace=replace)
+            added = _count(db) - before
+            if dry_run:
+                db.rollback()
+            else:
+                storing.move_images(store, ready.pictures, Path(staging))
+    if not dry_run and (replace or ready.pictures):
+        store.sweep_images()
+    return ImportReport(
+        rows_read=ready.rows_read,
+        rows_stored=int(np.count_nonzero(np.diff(ready.numbers, prepend=0))),
+        rows_added=added,
+        refused=ready.refused,
+        refused_count=ready.refused_count,
+        findings=findings,
+        understood=ready.understood,
+        ignored=ready.ignored,
+        notes=ready.notes + notes,
+        source_file=ready.draft,
+        dry_run=dry_run,
+    )
+
+
+def _prepare(site: Site, path: Path, data: Path | None, staging: Path, progress: Progress | None) -> Prepared:
+    opened = open_input(path, data, site.store.biomarkers(), site.folder / "sources")
+    source, known, table = opened.source, opened.known, opened.table
+    try:
+        rows = read_rows(table, source, opened.where, known, opened.data)
+    except InputError as error:
+        raise InputError(f"{error}\n{explain_draft(opened)}" if opened.draft else str(error)) from None
+    table.cells.drop(columns=table.cells.columns, inplace=True)  # the text is read, and may be large
+    findings = screening.check_conventions(rows, known, site.store.identities.draws)
+    screening.check_values(rows, known, source.reliability or site.section("reliability", Reliability))
+    pictures = screening.check_images(rows, staging, progress)
+    filed = filing.file_rows(rows, source, known)
+    keep = filing.storable(rows, filed.parts)
+    refused, refused_count = screening.list_refused(rows)
+    findings += screening.impossible_findings(rows) + filing.identity_findings(rows, source)
+    parts, numbers = filed.parts.take(keep), rows.row[keep] + 1
+    findings += filing.merge_repeats(parts, numbers)
+    understood: dict[str, list[str]] = {}
+    for (name, _), title in rows.titles.items():
+        understood.setdefault(name, []).append(title)
+    return Prepared(
+        source=source,
+        name=source.name or path.resolve().stem,
+        digest=_digest(opened),
+        parts=parts,
+        numbers=numbers,
+        copies=filing.find_copies(filed, keep, known),
+        pictures=pictures,
+        rows_read=len(table),
+        refused=(opened.unread + refused)[:MOST_LISTED],
+        refused_count=len(opened.unread) + refused_count,
+        findings=findings,
+        understood={name: " and ".join(dict.fromkeys(titles)) for name, titles in understood.items()},
+        ignored=opened.ignored,
+        notes=opened.notes,
+        draft=opened.draft,
+    )
+
+
+def _digest(opened: Opened) -> str:
+    if opened.table.files:
+        return ""
+    with opened.table.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() + (opened.table.sheet or "")
+
+
+def _count(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT count(*) FROM parts").fetchone()[0])
+
+
+def _write(store: Store, db: sqlite3.Connection, ready: Prepared, *, replace: bool) -> tuple[list[Finding], list[str]]:
+    identities, parts = store.identities, ready.parts
+    if replace and not len(parts):
+        raise InputError(f"{ready.name}: no row could be stored, so --replace would only delete; nothing was changed")
+    source = int(identities.numbers([ready.name])[0])  # a file's name may be a patient's
+    stamp = storing.next_stamp(db)
+    storing.clear_earlier(db, source, ready.digest, stamp, everything=replace)
+    writing.declare(db, ready.source.declared())
+    draws, duplicates = storing.share_splits(db, identities, parts, ready.copies, ready.numbers)
+    patients = writing.add_patients(db, identities, parts)
+    storing.move_draws(db, identities, draws)
+    writing.add_pictures(db, ready.pictures.values())
+    for piece in storing.by_device(parts, ready.source):
+        writing.add_parts(db, piece, patients, source, np.full(len(piece), stamp), clear=bool(ready.digest))
+    overall = survey(store, db)
+    writing.set_findings(db, source, ready.findings + duplicates)
+    writing.set_findings(db, SITE, overall)
+    return ready.findings + duplicates + overall, storing.loose_ends(db, source, stamp, parts)

@@ -1,0 +1,70 @@
+"""Finding the images that a table names, and making clean copies of them in parallel."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path, PureWindowsPath
+
+from glaucofed_clients.images import Picture, clean_copy, lossless_copy
+from glaucofed_common.errors import InputError
+from glaucofed_common.files import write_file
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
+WORKERS = min(os.cpu_count() or 1, 8)  # decoders release the interpreter's lock; each holds one image
+
+Progress = Callable[[int, int], None]  # images done, and in all
+
+
+def locate(folder: Path, names: Iterable[str]) -> list[Path]:
+    """The files that cells name. A name may differ in letter case, lack its suffix, or be a path from Windows."""
+    listed: dict[str, list[Path]] = {}
+    for path in folder.iterdir():
+        if path.suffix.lower() in (*SUFFIXES, ".dcm"):
+            for spelling in path.name, path.stem:
+                listed.setdefault(spelling.casefold(), []).append(path)
+    paths = []
+    for name in names:
+        path, similar = folder / name.replace("\\", "/"), listed.get(PureWindowsPath(name).name.casefold(), [])
+        elsewhere = path.parent != folder and not PureWindowsPath(name).drive
+        paths.append(similar[0] if len(similar) == 1 and not elsewhere and not os.path.isfile(path) else path)  # noqa: PTH113
+    return paths
+
+
+def stage(paths: list[Path], folder: Path, progress: Progress | None) -> dict[Path, Picture | str]:
+    """Write a clean copy of each image into `folder`. Gives its picture, or why there is none."""
+    staged = {}
+    pool = ThreadPoolExecutor(WORKERS)
+    try:
+        for path, outcome in zip(paths, pool.map(partial(_stage_one, folder), paths), strict=True):
+            staged[path] = outcome
+            if progress:
+                progress(len(staged), len(paths))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return staged
+
+
+def is_dicom(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(132)[128:] == b"DICM"
+    except (OSError, ValueError):
+        return False
+
+
+def _stage_one(folder: Path, path: Path) -> Picture | str:
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path}: not a file")
+        if is_dicom(path):
+            from glaucofed_clients.ingest.dicom import read_pixels  # pydicom is slow to import
+
+            pixels = read_pixels(path)
+            picture, content = clean_copy(pixels, path) if isinstance(pixels, bytes) else lossless_copy(pixels)
+        else:
+            picture, content = clean_copy(path)
+    except (InputError, OSError) as error:
+        return str(error)
+    write_file(folder / picture.name, content, durable=False)
+    return picture

@@ -1,0 +1,156 @@
+"""A table under its source file, as typed columns with one row per eye."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from glaucofed_clients.checks.values import SetAside
+from glaucofed_clients.ingest.columns import WORDS, ColumnReader
+from glaucofed_clients.ingest.photos import locate
+from glaucofed_clients.ingest.points import read_points
+from glaucofed_clients.ingest.source import SIDES, Source
+from glaucofed_clients.ingest.table import Table
+from glaucofed_clients.records import IMAGES
+from glaucofed_clients.store.parts import EYES, present
+from glaucofed_common.catalogue import Biomarker
+from glaucofed_common.errors import InputError
+from glaucofed_common.messages import Array
+
+TEXTS = ("patient", "device")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Arrays are (rows,). The checks that follow take values out of `fields`, and add them to `aside`."""
+
+    table: Table
+    row: Array  # the table's row, from 0
+    fields: dict[str, Array]  # by role and biomarker: floats; for TEXTS a place in `texts`; for images a path or None
+    texts: dict[str, list[str]]
+    titles: dict[tuple[str, int], str]  # the column of a field, by the code of the eye in a wide table and else by 0
+    stated: set[str]  # biomarkers whose unit is spelled out
+    scaled: set[str]  # and those whose sign is
+    aside: list[SetAside] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def get(self, role: str) -> Array:
+        return self.fields.get(role, np.full(len(self), np.nan))
+
+    def title(self, name: str, place: int) -> str:
+        wide = self.titles.get((name, self.fields["eye"][place])) if "eye" in self.fields else None
+        return wide or self.titles.get((name, 0), "")
+
+
+def read_rows(table: Table, source: Source, where: Path, known: Mapping[str, Biomarker], data: Path) -> Rows:
+    """Raises one error with a line per column that needs more to be said."""
+    if not source.wide:
+        return _one_eye(table, source, where, known, data, None)
+    right, left = (_one_eye(table, source, where, known, data, side) for side in SIDES)
+    if right.texts != left.texts:
+        raise InputError(f"{where}: columns: patient and device hold for the whole row; remove `right` and `left`")
+    count, fields = len(table), {}
+    for name in right.fields | left.fields:
+        gap = np.full(count, None if name in IMAGES else np.nan)
+        fields[name] = np.stack([eye.fields.get(name, gap) for eye in (right, left)], axis=1).ravel()
+    aside = [replace(one, places=2 * one.places + side) for side, eye in enumerate((right, left)) for one in eye.aside]
+    # An eye without a value of its own was not examined. A row with neither keeps its right eye, to be reported.
+    own = np.any([present(fields[name]) for name, column in source.columns.items() if column.wide], axis=0)
+    for one in aside:
+        own[one.places] |= source.columns[one.field].wide
+    neither = ~(own[::2] | own[1::2])
+    own[::2] |= neither
+    fields["eye"][::2][neither] = np.nan
+    place = np.cumsum(own) - 1
+    aside = [
+        replace(one, places=place[one.places[own[one.places]]], values=one.values[own[one.places]]) for one in aside
+    ]
+    fields = {name: column[own] for name, column in fields.items()}
+    return Rows(
+        table,
+        np.flatnonzero(own) // 2,
+        fields,
+        right.texts,
+        right.titles | left.titles,
+        right.stated,
+        right.scaled,
+        aside,
+    )
+
+
+def _one_eye(
+    table: Table, source: Source, where: Path, known: Mapping[str, Biomarker], data: Path, side: str | None
+) -> Rows:
+    rows, faults = Rows(table, np.arange(len(table)), {}, {}, {}, set(), set()), []
+    if side:
+        rows.fields["eye"] = np.full(len(table), float(EYES.index(side)))
+    for name in sorted(source.columns, key=lambda name: name != "eye"):  # a field's blind spot depends on the eye
+        if column := source.columns[name].of_eye(side):
+            reader = ColumnReader(table, source, where, name, column, rows.aside)
+            rows.titles[name, EYES.index(side)] = reader.title
+            try:
+                rows.fields[name] = _read(reader, rows, known, data)
+            except InputError as error:
+                faults.append(str(error))
+    if faults:
+        raise InputError("\n".join(faults))
+    if "birth_date" in rows.fields:  # whole years, from which the birth date cannot be worked back
+        age = np.floor((rows.fields["date"] - rows.fields.pop("birth_date") + 0.5) / 365.25)
+        rows.fields["age"] = np.where(np.isnan(rows.get("age")), age, rows.get("age"))
+    return rows
+
+
+def _read(reader: ColumnReader, rows: Rows, known: Mapping[str, Biomarker], data: Path) -> Array:
+    name = reader.name
+    if name in WORDS:
+        return reader.coded()
+    if name in ("date", "birth_date"):
+        return reader.days()
+    if name in TEXTS:
+        place, texts = reader.distinct()
+        place, texts = _patient_ids(reader, place, texts) if name == "patient" else (place, texts)
+        rows.texts[name] = texts.tolist()
+        return np.where(place < 0, np.nan, place)
+    if name in IMAGES:
+        place, texts = reader.distinct()
+        folder = data / (reader.column.folder or "")
+        if not folder.is_dir():
+            reader.fail(
+                f"folder: there is no {folder}; data paths start at --data, or else at the source file's folder"
+            )
+        if reader.column.folder and any(".." in Path(text).parts for text in texts):
+            reader.fail(f"a cell of '{reader.title}' leads out of {folder}; give the files' names within `folder`")
+        return np.array([*locate(folder, texts.tolist()), None], dtype=object)[place]
+    if name in ("interval", "visit"):
+        return _visit_times(reader)
+    if reader.column.scale or any(map(reader.stated_unit, reader.places)):
+        rows.stated.add(name)
+    if reader.column.scale:
+        rows.scaled.add(name)
+    return read_points(reader, rows.get("eye")) if reader.column.points else reader.numbers(known[name].unit)
+
+
+def _visit_times(reader: ColumnReader) -> Array:
+    if reader.name == "interval" and not any(map(reader.stated_unit, reader.places or [None])):
+        reader.fail(f"the unit of '{reader.title}' is never guessed; add `unit = \"years\"`, or months, weeks or days")
+    times = reader.numbers("days" if reader.name == "interval" else "visits")
+    wrong = (np.abs(times) > 50_000) | ((times != times.round()) & (times == times) & (reader.name == "visit"))
+    reader.set_aside(wrong, times, f"not a possible {reader.name}")
+    return np.where(wrong, np.nan, times)
+
+
+def _patient_ids(reader: ColumnReader, place: Array, texts: pd.Series) -> tuple[Array, pd.Series]:
+    """Ids are text, and keep their leading zeros. What a spreadsheet adds to them is taken off."""
+    if texts.str.fullmatch(r"[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]+").any():
+        reader.fail(f"a spreadsheet has rounded ids in '{reader.title}' (1.2E+11); export that column as text")
+    dressed = r"""^(?:([0-9]+)[.,]0|'([0-9]+)|="(.+)")$"""
+    if texts.str.fullmatch(dressed).any():
+        texts = texts.str.replace(dressed, r"\1\2\3", regex=True)
+    same, distinct = pd.factorize(texts.str.lower())
+    if len(distinct) == len(texts):
+        return place, texts
+    return np.append(same, -1)[place], texts[~pd.Series(same).duplicated()]

@@ -1,0 +1,146 @@
+"""Writing one import into the store, inside its transaction."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from glaucofed_clients.checks.duplicates import Kinship
+from glaucofed_clients.checks.findings import Finding, some_rows
+from glaucofed_clients.images import Picture
+from glaucofed_clients.ingest.source import Source
+from glaucofed_clients.store import Store, writing
+from glaucofed_clients.store.identities import Identities
+from glaucofed_clients.store.parts import OWN_FIELDS, Axis, Parts, Reach, present
+from glaucofed_common.messages import Array
+
+
+def next_stamp(db: sqlite3.Connection) -> int:
+    """Now, in microseconds; and later than any earlier import, whatever the clock did."""
+    return int(max(time.time_ns() // 1000, db.execute("SELECT coalesce(max(stamp), 0) + 1 FROM imports").fetchone()[0]))
+
+
+def clear_earlier(db: sqlite3.Connection, source: int, digest: str, stamp: int, *, everything: bool) -> None:
+    """Remove what the source stored from this very file, since its mapping may have changed; or from any file."""
+    mine = "origin IN (SELECT id FROM origins WHERE source = ?)"
+    if everything:
+        db.execute(f"DELETE FROM parts WHERE {mine}", [source])
+        db.execute("DELETE FROM imports WHERE source = ?", [source])
+        writing.touch(db)
+    if not digest:
+        return
+    for (earlier,) in db.execute(
+        "SELECT stamp FROM imports WHERE source = ? AND digest = ?", (source, digest)
+    ).fetchall():
+        db.execute(f"DELETE FROM parts WHERE {mine} AND stamp = ?", (source, earlier))
+        writing.touch(db)
+    db.execute("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", (source, digest, stamp))
+
+
+def share_splits(
+    db: sqlite3.Connection, identities: Identities, parts: Parts, copies: list[Array], numbers: Array
+) -> tuple[dict[int, int], list[Finding]]:
+    """Give patients with the same image or the same row one draw. An image that would bridge two splits is taken out.
+
+    `copies` are groups of rows, and `numbers` the rows' numbers for people. Gives the draws that change.
+    """
+    roles = [role for role in ("photo", "angiogram") if role in parts.fields]
+    if not roles and not copies:
+        return {}, []
+    patients = identities.numbers(parts.clinic_ids)
+    owner = patients[parts.patient]
+    holders = {role: dict(db.execute(f"SELECT {role}, patient FROM parts WHERE {role} NOT NULL")) for role in roles}
+    involved = np.arange(len(parts)) if roles else np.concatenate(copies)
+    places = np.unique(parts.patient[involved])
+    new = dict(
+        zip(patients[places].tolist(), identities.draws(parts.clinic_ids[p] for p in places).tolist(), strict=True)
+    )
+    kin = Kinship(_stored_draws(db, identities, {*new, *(p for held in holders.values() for p in held.values())}), new)
+    findings = []
+    if copies:
+        apart = [row for rows in copies for row in rows[1:] if not kin.join(owner[rows[0]], owner[row])]
+        for column in parts.fields.values():
+            column[apart] = np.nan
+        message = (
+            f"{sum(len(rows) - 1 for rows in copies):,} rows repeat all the measurements of another "
+            f"({some_rows(numbers[np.concatenate(copies)].tolist())}). Each shares a split with its original."
+        )
+        findings.append(Finding("duplicate", "row", message + _left_out(numbers[apart])))
+    for role in roles:
+        names, held, seen = parts.fields[role], holders[role], set()
+        repeats, foreign, apart = [], 0, []
+        for row in np.flatnonzero(present(names)):
+            name, first = names[row], held.setdefault(names[row], owner[row])
+            if name in seen or first != owner[row]:
+                repeats.append(row)
+                foreign += first != owner[row]
+                apart += [] if kin.join(first, owner[row]) else [row]
+            seen.add(name)
+        names[apart] = None
+        if repeats:
+            message = (
+                f"{len(repeats):,} images are identical to an earlier one ({some_rows(numbers[repeats].tolist())}), "
+                f"{foreign:,} of them under another patient id. Patients who share an image share a split."
+            )
+            findings.append(Finding("duplicate", role, message + _left_out(numbers[apart])))
+    return kin.moved(), findings
+
+
+def _left_out(rows: Array) -> str:
+    return f" Left out, since the patient is in another split already: {some_rows(rows.tolist())}." if len(rows) else ""
+
+
+def _stored_draws(db: sqlite3.Connection, identities: Identities, patients: set[int]) -> dict[int, int]:
+    query = "SELECT id, coalesce(draw, own_draw) FROM patients WHERE id IN (SELECT value FROM json_each(?))"
+    numbers, draws = np.fromiter(db.execute(query, [json.dumps(list(patients))]), (np.int64, 2)).reshape(-1, 2).T
+    return dict(zip(numbers.tolist(), (draws ^ identities.veil(numbers)).tolist(), strict=True))
+
+
+def move_draws(db: sqlite3.Connection, identities: Identities, draws: Mapping[int, int]) -> None:
+    numbers = np.array(list(draws), dtype=np.int64)
+    veiled = np.array(list(draws.values()), dtype=np.int64) ^ identities.veil(numbers)
+    db.executemany("UPDATE patients SET draw = ? WHERE id = ?", zip(veiled.tolist(), numbers.tolist(), strict=True))
+
+
+def by_device(parts: Parts, source: Source) -> list[Parts]:
+    """A column that names its own device is stored apart, under that device."""
+    own = pd.Series({name: column.device for name, column in source.columns.items() if column.device}, dtype=object)
+    own = own[own.index.isin(list(parts.fields))]
+    pieces = [
+        replace(parts, devices=[device], device=np.zeros_like(parts.device), fields={n: parts.fields[n] for n in names})
+        for device, names in own.groupby(own).groups.items()
+    ]
+    return [*pieces, replace(parts, fields={name: one for name, one in parts.fields.items() if name not in own})]
+
+
+def move_images(store: Store, pictures: Mapping[str, Picture], staging: Path) -> None:
+    """They are on the disk before the rows that name them are committed."""
+    for name in pictures:
+        with (staging / name).open("rb") as file:
+            os.fsync(file.fileno())
+        (staging / name).replace(store.images / name)
+
+
+def loose_ends(db: sqlite3.Connection, source: int, stamp: int, parts: Parts) -> list[str]:
+    """What a user would not expect of the store after this import."""
+    notes, mine = [], "origin IN (SELECT id FROM origins WHERE source = ?)"
+    if db.execute("SELECT count(*) FROM imports WHERE source = ?", [source]).fetchone()[0] > 1:
+        query = f"SELECT count(*) FROM parts WHERE {mine} AND stamp < ? AND axis = {Axis.UNDATED:d}"
+        if earlier := db.execute(query, (source, stamp)).fetchone()[0]:
+            notes.append(
+                f"{earlier:,} undated rows from an earlier import of this source are not in this file, and stay. "
+                "If this file corrects them, import it with --replace."
+            )
+    if set(parts.fields) <= set(OWN_FIELDS) and (parts.reach == Reach.SHARED).all():
+        query = f"""SELECT count(*) FROM parts label WHERE {mine} AND stamp = ? AND NOT EXISTS (
+            SELECT 1 FROM parts WHERE patient = label.patient AND reach = {Reach.OWN:d} AND label.eye IN (0, eye)
+            AND (label.axis = {Axis.UNDATED:d} OR (axis = label.axis AND visit = label.visit)))"""
+        if waiting := db.execute(query, (source, stamp)).fetchone()[0]:
+            notes.append(f"{waiting:,} rows fit no examination by patient, eye and visit. They count once one arrives.")
+    return notes

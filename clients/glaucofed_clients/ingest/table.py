@@ -1,0 +1,66 @@
+"""A table as text, whatever file it came from."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from glaucofed_clients.ingest import limits
+from glaucofed_clients.ingest.headers import Header
+from glaucofed_common.errors import InputError
+
+Choose = Callable[[Header], Sequence[int]]  # the columns to keep
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header: Header
+    cells: pd.DataFrame  # stripped text, by a column's place in the header; NaN where a cell is empty
+    sheet: str | None = None
+    files: Sequence[Path] = ()  # where rows come from documents: each row's file
+    decimal: str | None = None  # where the kind of file settles it
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def name(self, row: int) -> str:
+        """The file of a row, counted from 0."""
+        return str(self.files[row] if self.files else self.path)
+
+
+def text_batch(rows: Sequence[Sequence[str]], width: int) -> pa.RecordBatch:
+    """Rows as columns. Short rows are filled up."""
+    columns = [
+        pa.array([row[place] if place < len(row) else "" for row in rows], pa.string()) for place in range(width)
+    ]
+    return pa.record_batch(columns, names=[str(place) for place in range(width)])
+
+
+def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places: Sequence[int]) -> pd.DataFrame:
+    """The chosen columns, less the rows that are blank or repeat the header."""
+    if len(header.names) > limits.COLUMNS:
+        raise InputError(f"{path}: {len(header.names):,} columns is over the limit of {limits.COLUMNS:,}")
+    kept, count = [], 0
+    for batch in batches:
+        columns = {place: _stripped(batch.column(place)) for place in places}
+        wanted = pa.repeat(False, len(batch))
+        for place in [*columns, *range(batch.num_columns)]:
+            column = columns[place] if place in columns else _stripped(batch.column(place))
+            wanted = pc.or_(wanted, pc.fill_null(pc.not_equal(column, header.names[place]), False))
+            if pc.all(wanted).as_py():
+                break
+        count += wanted.true_count
+        kept.append({place: column.filter(wanted) for place, column in columns.items()})
+    if not count:
+        raise InputError(f"{path}: there are no rows below the header")
+    chunks = {place: pa.chunked_array([batch.pop(place) for batch in kept]) for place in dict.fromkeys(places)}
+    return pd.DataFrame({place: pd.array(chunks.pop(place), dtype="str") for place in list(chunks)}, index=range(count))
+
+
+def _stripped(column: pa.Array) -> pa.Array:
+    text = pc.utf8_trim(column, " \t\r\n\xa0\u202f\u200b\ufeff\u3000")
+    return pc.if_else(pc.equal(text, ""), None, text)
