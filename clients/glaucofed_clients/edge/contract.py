@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from google.protobuf import json_format
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
 from glaucofed_common.errors import InputError, suggest
@@ -64,8 +64,7 @@ def _decode_json(payload: bytes, into: Message) -> None:
     faults = []
     for key, value in fields.items():
         try:
-            _check_keys({key: value}, into.DESCRIPTOR)
-            json_format.ParseDict({key: value}, into)
+            json_format.ParseDict(_checked({key: value}, into.DESCRIPTOR), into)
         except InputError as error:
             faults.append(str(error))
         except json_format.ParseError as error:
@@ -81,20 +80,32 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def _check_keys(fields: dict[str, Any], kind: Descriptor) -> None:
-    """Refuse an unknown key with the nearest valid one, and true or false where protobuf would take it as 1 or 0."""
+def _checked(fields: dict[str, Any], kind: Descriptor) -> dict[str, Any]:
+    """Refuse an unknown key with the nearest valid one, and what protobuf would take for something else."""
+    checked = {}
     for key, value in fields.items():
         field = kind.fields_by_name.get(key) or kind.fields_by_camelcase_name.get(key)
         if field is None:
             raise InputError(f"unknown key {key!r:.70}; {suggest(key[:70], kind.fields_by_name)}")
-        if isinstance(value, bool) and field.type != field.TYPE_BOOL:
-            raise InputError(f"{key}: cannot be true or false")
-        if field.enum_type and not (value is None or isinstance(value, str)):
-            raise InputError(f"{key}: give it by name, as one of {', '.join(field.enum_type.values_by_name)}")
-        if field.message_type and isinstance(value, list):
-            for item in value:
-                if not isinstance(item, dict):
-                    raise InputError(
-                        f"{key}: each item is an object with {', '.join(field.message_type.fields_by_name)}"
-                    )
-                _check_keys(item, field.message_type)
+        if value is not None:
+            checked[key] = _checked_value(value, field)
+    return checked
+
+
+def _checked_value(value: Any, field: FieldDescriptor) -> Any:
+    if isinstance(value, bool) and field.type != field.TYPE_BOOL:
+        raise InputError(f"{field.name}: cannot be true or false")
+    if field.type == field.TYPE_STRING and not isinstance(value, str):
+        raise InputError(f"{field.name}: must be text, in quotes")
+    if field.enum_type:
+        names = field.enum_type.values_by_name
+        # Not by number, which some instruments count from 0 and others from 1, starting with either eye.
+        if str(value).upper() not in names:
+            raise InputError(f"{field.name}: {value!r:.70} is not one of {', '.join(names)}")
+        return value.upper()
+    if field.message_type and not field.message_type.GetOptions().map_entry:
+        if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+            keys = ", ".join(field.message_type.fields_by_name)
+            raise InputError(f"{field.name}: must be a list of objects, each with {keys}")
+        return [_checked(item, field.message_type) for item in value]
+    return value

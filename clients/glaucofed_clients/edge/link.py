@@ -21,7 +21,7 @@ from glaucofed_common.errors import Failure
 log = logging.getLogger(__name__)
 
 KEEPALIVE = 30  # seconds; the broker sends the last will after one and a half times as long in silence
-CONNECT_SECONDS = 10
+ANSWER_SECONDS = 10
 BATCH_MESSAGES, BATCH_BYTES = 1000, 32 << 20
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 2.0  # seconds between attempts to connect
 
@@ -48,11 +48,13 @@ class Link:
         self._access = access
         self._inbox: list[MQTTMessage] = []
         self._answer: ReasonCode | None = None
+        self._granted: list[ReasonCode] | None = None
         self._client = Client(CallbackAPIVersion.VERSION2, access.client, clean_session=not lasting, manual_ack=True)
         self._client.username_pw_set(access.username, access.password)
         self._client.max_inflight_messages = 0  # the callers bound what they send
         self._client.on_message = lambda _client, _data, message: self._inbox.append(message)
         self._client.on_connect = lambda _client, _data, _flags, answer, _properties: setattr(self, "_answer", answer)
+        self._client.on_subscribe = lambda _client, _data, _mid, codes, _properties: setattr(self, "_granted", codes)
         if access.authority:
             self._client.tls_set_context(ssl.create_default_context(cafile=access.authority))
         if will:
@@ -63,10 +65,14 @@ class Link:
         """Log in and subscribe. Leaving by an error drops the connection, so that the broker sends the last will."""
         try:
             self._log_in()
-            for topic in subscriptions:
-                self._client.subscribe(topic, qos=1)
+            if subscriptions:
+                self._client.subscribe([(topic, 1) for topic in subscriptions])
+                self._await(lambda: self._granted is not None)
+                if self._granted is None or any(code.is_failure for code in self._granted):
+                    raise Failure(f"the broker did not grant '{self._access.client}' its subscriptions")
             yield self
             self._client.disconnect()
+            self._await(lambda: False)
         finally:
             if connection := self._client.socket():
                 connection.close()
@@ -90,7 +96,9 @@ class Link:
             raise ConnectionError("the broker closed the connection")
         if not (isinstance(connection, ssl.SSLSocket) and connection.pending()):
             readers = [connection, bell] if bell else [connection]
-            select.select(readers, [connection] if client.want_write() else [], [], timeout)
+            readable = select.select(readers, [connection] if client.want_write() else [], [], timeout)[0]
+            if bell and bell in readable:
+                bell.recv(1 << 16)
         size = 0
         for count in range(len(self._inbox), BATCH_MESSAGES):
             client.loop_read()
@@ -101,6 +109,13 @@ class Link:
                 break
         client.loop_write()
         client.loop_misc()
+
+    def _await(self, done: Callable[[], bool]) -> None:
+        """Go on until `done`, until the connection ends, or for as long as a broker may take to answer."""
+        deadline = time.monotonic() + ANSWER_SECONDS
+        with suppress(ConnectionError):
+            while not done() and time.monotonic() < deadline:
+                self._exchange(0.1)
 
     def _log_in(self) -> None:
         access = self._access
@@ -114,12 +129,9 @@ class Link:
             ) from None
         except OSError as error:
             raise Failure(f"{broker} cannot be reached ({error.strerror or error}); is it running?") from None
-        deadline = time.monotonic() + CONNECT_SECONDS
-        with suppress(ConnectionError):
-            if connection := self._client.socket():
-                cast(socket.socket, connection).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while self._answer is None and time.monotonic() < deadline:
-                self._exchange(0.1)
+        if connection := self._client.socket():
+            cast(socket.socket, connection).setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._await(lambda: self._answer is not None)
         if self._answer is None or self._answer.is_failure:
             raise Failure(
                 f"{broker} did not let '{access.client}' in ({self._answer or 'no answer'}); "

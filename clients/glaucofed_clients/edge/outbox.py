@@ -38,7 +38,7 @@ class Outbox:
             self._db.close()
             raise
 
-    def add(self, readings: Iterable[Reading]) -> None:
+    def add(self, readings: Iterable[Reading], model: str) -> None:
         """Number the readings and write all of them or none. They survive a power cut once this returns."""
         with self._lock:
             last = self.recorded
@@ -48,6 +48,7 @@ class Outbox:
                     reading = Reading()
                     reading.CopyFrom(given)
                     reading.sequence, reading.stream, reading.id = last, self.stream, given.id or uuid.uuid4().hex
+                    reading.device_model = given.device_model or model
                     payload = reading.SerializeToString()
                     if len(payload) > MAX_PAYLOAD:
                         raise InputError(f"a reading is larger than {MAX_PAYLOAD >> 20} MiB; send a smaller image")
@@ -62,7 +63,6 @@ class Outbox:
     def settle(self, through: int) -> None:
         """Delete the readings that the site has on its disk."""
         with self._lock:
-            through = min(through, self.recorded)
             if through > self.settled:
                 with self._transaction():
                     self._db.execute("DELETE FROM readings WHERE sequence <= ?", (through,))

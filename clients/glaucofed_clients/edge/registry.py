@@ -79,3 +79,18 @@ def editing(site: Site) -> Iterator[Registry]:
     with (site.keys / "devices.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield read_registry(site)
+
+
+class Roster:
+    """The names of the devices that are let in, read again whenever the registry has changed."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._path = site, registry_file(site)
+        self._version: tuple[int, ...] = ()
+        self._active: frozenset[str] = frozenset()
+
+    def active(self) -> frozenset[str]:
+        status = self._path.stat()
+        if (version := (status.st_ino, status.st_mtime_ns, status.st_size)) != self._version:
+            self._active, self._version = frozenset(read_registry(self._site).active()), version
+        return self._active

@@ -33,6 +33,8 @@ class _EyeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Eye.ValueType], _
     """not of one eye, such as blood pressure"""
     RIGHT: _Eye.ValueType  # 1
     LEFT: _Eye.ValueType  # 2
+    UNKNOWN: _Eye.ValueType  # 3
+    """of one eye, but nobody knows which"""
 
 class Eye(_Eye, metaclass=_EyeEnumTypeWrapper): ...
 
@@ -40,6 +42,8 @@ EYE_UNSPECIFIED: Eye.ValueType  # 0
 """not of one eye, such as blood pressure"""
 RIGHT: Eye.ValueType  # 1
 LEFT: Eye.ValueType  # 2
+UNKNOWN: Eye.ValueType  # 3
+"""of one eye, but nobody knows which"""
 Global___Eye: _TypeAlias = Eye  # noqa: Y015
 
 @_typing.final
@@ -279,6 +283,7 @@ class ModelUpdate(_message.Message):
     FORMAT_FIELD_NUMBER: _builtins.int
     CARD_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
+    RULES_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """rises with every change, also when the site goes back to an earlier model"""
     format: _builtins.int
@@ -287,6 +292,8 @@ class ModelUpdate(_message.Message):
     """JSON: biomarkers, scaling, threshold and preference; empty once the site withdraws the model"""
     weights: _builtins.bytes
     """safetensors"""
+    rules: _builtins.str
+    """JSON: the units, possible ranges and reliability limits that the site applies to readings"""
     def __init__(
         self,
         *,
@@ -294,10 +301,11 @@ class ModelUpdate(_message.Message):
         format: _builtins.int = ...,
         card: _builtins.str = ...,
         weights: _builtins.bytes = ...,
+        rules: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "format", b"format", "version", b"version", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "format", b"format", "rules", b"rules", "version", b"version", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
