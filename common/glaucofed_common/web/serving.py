@@ -144,7 +144,7 @@ async def _show_error(_: Request, error: Exception) -> Response:
         return problem(error.status_code, error.detail)
     if isinstance(error, RequestValidationError):
         return problem(400, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()))
-    return problem(400 if isinstance(error, InputError) else 500, str(error))
+    return problem(404 if isinstance(error, LookupError) else 400 if isinstance(error, InputError) else 500, str(error))
 
 
 def bind(listener: Listener, usual_port: int) -> socket.socket:

@@ -1,0 +1,167 @@
+"""The gRPC service of `proto/site.proto`, with health checks and reflection."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from datetime import date, datetime, time
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from glaucofed_clients.clinic import wording
+from glaucofed_clients.clinic.facts import EyeFacts, Risk, eye_facts
+from glaucofed_clients.clinic.record import UnknownPatient, given_record, stored_record
+from glaucofed_clients.records import Eye, Measurement
+from glaucofed_clients.site import Site
+from glaucofed_common.errors import Failure, InputError
+from glaucofed_common.proto import site_pb2 as pb
+from glaucofed_common.proto import site_pb2_grpc
+from glaucofed_common.web.serving import Listener, bind, matches
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Site"].full_name
+MAX_REQUEST = 64 * 2**20
+MAX_VISITS = 200
+SIDES: dict[int, Eye] = {pb.RIGHT: "right", pb.LEFT: "left"}
+CODES = {"right": pb.RIGHT, "left": pb.LEFT}
+
+
+@dataclass(frozen=True)
+class Service:
+    site: Site
+
+    def Predict(self, request: pb.Request, context: Any) -> pb.PredictResponse:
+        eyes, aside = self._facts(request, context)
+        return pb.PredictResponse(eyes=[_risk(eye, eye.risk) for eye in eyes], set_aside=aside)
+
+    def Explain(self, request: pb.Request, context: Any) -> pb.ExplainResponse:
+        eyes, aside = self._facts(request, context)
+        return pb.ExplainResponse(eyes=map(_explanation, eyes), set_aside=aside)
+
+    def _facts(self, request: pb.Request, context: Any) -> tuple[list[EyeFacts], list[str]]:
+        try:
+            if bool(request.patient.strip()) == bool(request.visits):
+                raise InputError("give either `patient` or `visits`")
+            side, task = _side(request.eye), request.task or None
+            if not request.visits:
+                return eye_facts(stored_record(self.site, self.site.store.pseudonym(request.patient), task), side), []
+            if len(request.visits) > MAX_VISITS:
+                raise InputError(f"visits: a request holds at most {MAX_VISITS}")
+            with given_record(self.site, [_measurement(visit, side) for visit in request.visits], task) as given:
+                return eye_facts(given[0], side), given[1]
+        except UnknownPatient as error:
+            code, message = grpc.StatusCode.NOT_FOUND, str(error)
+        except InputError as error:
+            code, message = grpc.StatusCode.INVALID_ARGUMENT, str(error)
+        except Failure as error:
+            code, message = grpc.StatusCode.UNAVAILABLE, str(error)
+        raise context.abort(code, message[:1000])
+
+
+def _side(code: int) -> Eye | None:
+    if code not in pb.Eye.values():
+        raise InputError(f"eye: {code} is neither RIGHT nor LEFT")
+    return SIDES.get(code)
+
+
+def _measurement(visit: pb.Visit, side: Eye | None) -> Measurement:
+    try:
+        day = date.fromisoformat(visit.date) if visit.date else date.today()
+    except ValueError:
+        raise InputError(f"date: {visit.date!r} is not a date; write it as YYYY-MM-DD") from None
+    images = {name: content for name, content in (("photo", visit.photo), ("angiogram", visit.angiogram)) if content}
+    return Measurement(
+        "", _side(visit.eye) or side, datetime.combine(day, time()), visit.device, visit.biomarkers, images
+    )
+
+
+def _risk(eye: EyeFacts, risk: Risk) -> pb.Risk:
+    return pb.Risk(
+        eye=CODES.get(eye.side, pb.EYE_UNSPECIFIED),
+        risk=risk.value,
+        note=risk.note,
+        task=risk.task,
+        threshold=risk.threshold,
+        examined=risk.when,
+        synthetic=eye.synthetic,
+    )
+
+
+def _explanation(eye: EyeFacts) -> pb.Explanation:
+    drivers = [
+        pb.Driver(
+            biomarker=driver.biomarker,
+            unit=eye.biomarkers[driver.biomarker].unit,
+            value=driver.value,
+            average=driver.average,
+            risk_if_average=driver.risk_if_average,
+        )
+        for driver in eye.drivers
+    ]
+    trends = [
+        pb.Trend(
+            biomarker=name,
+            unit=eye.biomarkers[name].unit,
+            visits=len(trend.readings),
+            rate=pb.Estimate(**asdict(trend.rate)) if trend.rate else None,
+            in_two_years=pb.Estimate(**asdict(trend.expected)),
+            progressing=trend.progressing,
+        )
+        for name, trend in eye.trends.items()
+    ]
+    return pb.Explanation(
+        risk=_risk(eye, eye.risk),
+        models=[_risk(eye, risk) for risk in eye.risks],
+        drivers_task=eye.explained.task if eye.explained else "",
+        drivers=drivers,
+        trends=trends,
+        alerts=[pb.Alert(kind=kind, detail=wording.alert(eye, kind)) for kind in eye.alerts],
+        report="\n\n".join(wording.written_report(eye)),
+    )
+
+
+@dataclass(frozen=True)
+class TokenCheck:
+    """An interceptor. It refuses a call before its request is read."""
+
+    token: str
+
+    def intercept_service(self, proceed: Any, call: Any) -> Any:
+        given = dict(call.invocation_metadata).get("authorization", "")
+        if call.method == f"/{health.SERVICE_NAME}/Check" or matches(given, f"Bearer {self.token}"):
+            return proceed(call)
+        return grpc.stream_stream_rpc_method_handler(_refuse)
+
+
+def _refuse(_: object, context: Any) -> None:
+    context.abort(grpc.StatusCode.UNAUTHENTICATED, "send the site's token as `authorization: Bearer TOKEN`")
+
+
+@contextmanager
+def serving(site: Site, listener: Listener, token: str, usual_port: int = 0) -> Iterator[str]:
+    """Serve from threads of its own. Gives HOST:PORT."""
+    options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST)]
+    with ThreadPoolExecutor(8, "grpc") as threads:
+        server = grpc.server(threads, interceptors=[TokenCheck(token)], options=options)
+        site_pb2_grpc.add_SiteServicer_to_server(Service(site), server)  # type: ignore[no-untyped-call]
+        healthy = health.HealthServicer()
+        healthy.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
+        reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+
+        with bind(listener, usual_port) as free:  # gRPC does not say why it cannot listen
+            host, port = free.getsockname()[:2]
+        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        if listener.certificate and listener.key:
+            pair = listener.key.read_bytes(), listener.certificate.read_bytes()
+            server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+        else:
+            server.add_insecure_port(address)
+        server.start()
+        try:
+            yield listener.address(port)
+        finally:
+            healthy.enter_graceful_shutdown()
+            server.stop(grace=2).wait()
