@@ -1,7 +1,7 @@
 """Files that hold records and no table: photos, DICOM, Humphrey XML and FHIR. They are laid out as one table."""
 
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,6 +35,14 @@ _READERS = {
 
 def is_document(path: Path) -> bool:
     return path.suffix.lower() in _READERS or (path.is_file() and photos.is_dicom(path))
+
+
+def one_eye(named: Iterable[str | None], where: object) -> str | None:
+    """The eye that all who name one agree on."""
+    eyes = set(named) - {None}
+    if len(eyes) > 1:
+        raise InputError(f"{where}: it names both the right and the left eye for one measurement; correct the export")
+    return eyes.pop() if eyes else None
 
 
 def read_photo(path: Path, known: Mapping[str, Biomarker]) -> Document:

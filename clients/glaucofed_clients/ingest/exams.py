@@ -24,13 +24,13 @@ from glaucofed_common.messages import Array
 
 
 @contextmanager
-def read_exams(source: Path, data: Path | None = None) -> Iterator[pd.DataFrame]:
-    """A frame like `Store.exams`, with one row per input row (per eye, of a wide table) and no labels.
+def read_exams(source: Path, data: Path | None = None, *, labels: bool = False) -> Iterator[pd.DataFrame]:
+    """A frame like `Store.exams`, with one row per input row (per eye, of a wide table).
 
     `patient` is the clinic's own id, `row` counts from 1, and `note` says what was set aside. The images' paths
-    hold while the context is open.
+    hold while the context is open. Labels are read only if asked for. `attrs["biomarkers"]` describes the columns.
     """
-    opened = open_input(source, data, CATALOGUE, without=LABELS)
+    opened = open_input(source, data, CATALOGUE, without=() if labels else LABELS)
     if opened.unread:
         raise InputError("\n".join(one.reason for one in opened.unread[:10]))
     rows = read_rows(opened.table, opened.source, opened.where, opened.known, opened.data)
@@ -59,4 +59,6 @@ def _frame(opened: Opened, rows: Rows, notes: Array, images: Path) -> pd.DataFra
     columns["device"] = np.array([device or None for device in parts.devices], dtype=object)[parts.device]
     biomarkers = sorted(name for name in parts.fields if name in opened.known)
     frame = exam_frame(columns, ids[parts.patient], biomarkers, images)
-    return frame.assign(row=rows.row[order] + 1, note=notes[order])
+    frame = frame.assign(row=rows.row[order] + 1, note=notes[order])
+    frame.attrs["biomarkers"] = {name: opened.known[name] for name in biomarkers}
+    return frame

@@ -135,7 +135,11 @@ def _digest(opened: Opened) -> str:
 
 
 def _count(db: sqlite3.Connection) -> int:
-    return int(db.execute("SELECT count(*) FROM parts").fetchone()[0])
+    return int(
+        db.execute("SELECT count(*) FROM parts WHERE origin IN (SELECT id FROM origins WHERE layout = '')").fetchone()[
+            0
+        ]
+    )
 
 
 def _write(store: Store, db: sqlite3.Connection, ready: Prepared, *, replace: bool) -> tuple[list[Finding], list[str]]:

@@ -13,6 +13,7 @@ from glaucofed_clients.ingest.headers import Header, Score
 from glaucofed_clients.ingest.report import Refused
 from glaucofed_clients.ingest.source import Column, Source, mapping_faults
 from glaucofed_clients.ingest.table import Choose, Table
+from glaucofed_clients.records import IMAGES
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.config import load
 from glaucofed_common.errors import InputError, suggest
@@ -83,6 +84,8 @@ def _open_source(source: Source, where: Path, data: Path, known: Mapping[str, Bi
         return Opened(source, where, data, table, known)
     table, unread, skipped = read_documents(path, paths, known)
     columns = {name: Column(column=name) for name in table.header.names if name != "file"}
+    if any(role in source.columns for role in IMAGES):  # the source file says what kind its images are
+        columns = {name: column for name, column in columns.items() if name not in IMAGES}
     if source.wide:
         raise InputError(
             f"{where}: columns: `right` and `left` are for tables; take the eye from `file` with `pattern`"

@@ -1,5 +1,7 @@
 """Mean sensitivity from the points of a visual field. It is no mean deviation: nothing corrects it for age."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from glaucofed_clients.ingest.columns import ColumnReader
@@ -23,6 +25,15 @@ def mean_sensitivity(points: Array) -> Array:
     tested = (~np.isnan(points)).sum(axis=1)
     mean = np.nansum(points.clip(min=0), axis=1) / tested.clip(min=1)
     return np.where(tested >= LEAST_TESTED * points.shape[1], mean, np.nan)
+
+
+def field_mean(points: Sequence[tuple[float, float, float | None]], eye: str | None) -> float | None:
+    """Of points (x, y, dB), with x in degrees to the patient's right. The blind spot is 15 degrees to the temple."""
+    if not points or eye is None:
+        return None
+    x, y, sensitivity = np.array(points, dtype=float).T
+    blind = (np.abs(x - (15 if eye == "right" else -15)) < 2) & (np.abs(y) < 3.5)
+    return None if blind.all() else float(mean_sensitivity(sensitivity[None, ~blind])[0])
 
 
 def read_points(reader: ColumnReader, eye: Array) -> Array:

@@ -113,7 +113,7 @@ def _read(reader: ColumnReader, rows: Rows, known: Mapping[str, Biomarker], data
     if name in TEXTS:
         place, texts = reader.distinct()
         place, texts = _patient_ids(reader, place, texts) if name == "patient" else (place, texts)
-        rows.texts[name] = texts.tolist()
+        rows.texts[name] = (reader.column.prefix + texts).tolist()
         return np.where(place < 0, np.nan, place)
     if name in IMAGES:
         place, texts = reader.distinct()

@@ -22,11 +22,13 @@ Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(val
 _ORIGINS = ("column", "first", "mean", "points", "value")
 _ANY_ROLE = {"column", "first", "value", "right", "left", "missing", "pattern"}
 _FURTHER_KEYS = {
-    **dict.fromkeys(("patient", "visit", "device"), ()),
+    "patient": ("prefix",),
+    "visit": (),
     **dict.fromkeys(("eye", "sex", *LABELS), ("values",)),
     **dict.fromkeys(("date", "birth_date"), ("order",)),
     **dict.fromkeys(IMAGES, ("folder", "device")),
     "interval": ("unit",),
+    "device": ("of",),
 }
 _BIOMARKER_KEYS = ("mean", "points", "blind_spot", "mirrored", "values", "scale", "unit", "device")
 
@@ -44,11 +46,13 @@ class Column(Strict):
     values: dict[str, str | float] = Field(default_factory=dict)
     missing: tuple[Text, ...] = ()
     pattern: str | None = None  # its first group is the value
+    prefix: str = ""  # of patient ids, where two sources give the same number to different people
     scale: float | None = None
     unit: str | None = None
     order: Literal["dmy", "mdy", "ymd"] | None = None
     folder: str | None = None
     device: str | None = None
+    of: tuple[str, ...] = ()  # the fields that a column of devices speaks of; all unless set
     blind_spot: tuple[Text, ...] | None = None
     mirrored: bool = False  # left eyes' points are in their own orientation, not in a right eye's
 
@@ -88,7 +92,7 @@ def _spell_out(data: Any) -> Any:
     if isinstance(data, str | int):
         return {"column": data}
     if isinstance(data, dict):
-        lists = ("points", "missing", "blind_spot")
+        lists = ("points", "missing", "blind_spot", "of")
         return data | {key: [data[key]] for key in lists if isinstance(data.get(key), str | int)}
     return data
 
@@ -166,6 +170,8 @@ def mapping_faults(source: Source, known: Mapping[str, Biomarker]) -> Iterator[s
             valid = _ANY_ROLE | set(_FURTHER_KEYS.get(name, _BIOMARKER_KEYS))
             for key in sorted(column.model_fields_set - valid):
                 yield f"columns.{name}.{key}: does not apply to {name}; {suggest(key, sorted(valid))}"
+            for field in set(column.of) - set(source.columns):
+                yield f"columns.{name}.of: '{field}' is not mapped; {suggest(field, source.columns)}"
             target = "days" if name == "interval" else known[name].unit if name in known else None
             if target and column.unit and units.factor(column.unit, target) is None:
                 advice = suggest(column.unit, units.alternatives(target))

@@ -4,12 +4,11 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from glaucofed_clients.checks.duplicates import Kinship
 from glaucofed_clients.checks.findings import Finding, some_rows
@@ -108,15 +107,19 @@ def move_draws(db: sqlite3.Connection, identities: Identities, draws: Mapping[in
     db.executemany("UPDATE patients SET draw = ? WHERE id = ?", zip(veiled.tolist(), numbers.tolist(), strict=True))
 
 
-def by_device(parts: Parts, source: Source) -> list[Parts]:
-    """A column that names its own device is stored apart, under that device."""
-    own = pd.Series({name: column.device for name, column in source.columns.items() if column.device}, dtype=object)
-    own = own[own.index.isin(list(parts.fields))]
-    pieces = [
-        replace(parts, devices=[device], device=np.zeros_like(parts.device), fields={n: parts.fields[n] for n in names})
-        for device, names in own.groupby(own).groups.items()
-    ]
-    return [*pieces, replace(parts, fields={name: one for name, one in parts.fields.items() if name not in own})]
+def by_device(parts: Parts, source: Source) -> Iterator[Parts]:
+    """A field that has another device than its row is stored apart, under that device."""
+    of_row = source.columns["device"].of if "device" in source.columns else ()
+    apart: dict[str, dict[str, Array]] = {}
+    rest = {}
+    for name, values in parts.fields.items():
+        device = source.columns[name].device if name in source.columns else None
+        if device is None and of_row and name not in of_row:
+            device = source.device or ""
+        (rest if device is None else apart.setdefault(device, {}))[name] = values
+    for device, fields in apart.items():
+        yield replace(parts, devices=[device], layouts=["apart"], device=np.zeros_like(parts.device), fields=fields)
+    yield replace(parts, fields=rest)
 
 
 def move_images(store: Store, pictures: Mapping[str, Picture], staging: Path) -> None:
