@@ -108,6 +108,22 @@ def test_half_a_reply_is_never_read_and_the_step_is_not_done_twice(link, grid, t
     assert cuts and len(calls) == 1 and worker.state.connections == 2
 
 
+def test_a_site_in_a_long_step_comes_online_at_a_superlink_that_forgot_it(link, grid, tmp_path):
+    with closing(Fleet(link.enrol(tmp_path, new_name()))) as fleet:
+        fleet.node.node_id = 4711  # as an earlier SuperLink gave it
+        fleet.heartbeat()
+        assert fleet.node.node_id in grid.get_node_ids()
+
+
+def test_an_ended_runs_instruction_is_withdrawn(link, grid, tmp_path):
+    with closing(signed_in(link.enrol(tmp_path, new_name()))) as fleet:
+        ask(grid, fleet.node.node_id)
+        instruction = fleet.receive()
+        LinkGrid(link.socket).close()
+        with pytest.raises(Refused, match="no longer waits"):
+            fleet.send(echo(instruction))
+
+
 def test_a_newer_instruction_replaces_one_that_was_missed(link, grid, tmp_path):
     with closing(signed_in(link.enrol(tmp_path, new_name()))) as fleet:
         ask(grid, fleet.node.node_id, b"old")

@@ -24,7 +24,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from glaucofed_clients.agent.connection import Connection, Refused, client, explained
-from glaucofed_common.contact import PROBE
+from glaucofed_common.contact import PROBE, trusting
 
 HEARTBEAT_SECONDS = 10  # the least that Flower takes; after twice as long without one, a node is offline
 
@@ -38,9 +38,9 @@ class Fleet:
         self._api = FleetHttpClient(
             f"https://{connection.server.address}",
             interceptors=[NodeAuthHttpInterceptor(key, key.public_key())],
-            verify=False,  # this client is replaced at once
+            verify=trusting(connection.server.authority),
         )
-        self._api._client = client(connection.server)
+        self._api._client = client(connection.server)  # Flower's own follows redirections
         self._lines = ThreadPoolExecutor(4)  # a message's objects travel side by side, to halve the round trips
 
     def probe(self) -> None:
@@ -55,12 +55,18 @@ class Fleet:
             self.node = Node(node_id=self._api.ActivateNode(request).node_id)
 
     def sign_out(self) -> None:
+        self._api._client.timeout = 2  # seconds; a server that is gone must not hold up the site's stop
         with explained(self.connection.server):
             self._api.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=self.node.node_id))
 
     def heartbeat(self) -> None:
-        with explained(self.connection.server):
-            self._api.SendNodeHeartbeat(SendNodeHeartbeatRequest(node=self.node, heartbeat_interval=HEARTBEAT_SECONDS))
+        """Signs in again if the SuperLink was restarted, so that it waits for a site that is in a long step."""
+        request = SendNodeHeartbeatRequest(node=self.node, heartbeat_interval=HEARTBEAT_SECONDS)
+        try:
+            with explained(self.connection.server):
+                self._api.SendNodeHeartbeat(request)
+        except Refused:
+            self.sign_in()
 
     def receive(self) -> Message | None:
         """Wait for an instruction. The gateway delivers it again on each call until it has the whole reply."""

@@ -69,7 +69,7 @@ class Agent:
         """From its own thread, so that the site stays online through a long step."""
         while not self._stop.wait(HEARTBEAT_SECONDS / 2):
             if fleet := self._fleet:
-                with suppress(Failure, RuntimeError):
+                with suppress(Exception):  # the other thread meets and reports the same fault
                     fleet.heartbeat()
 
     def _serve(self, connection: Connection) -> None:

@@ -21,6 +21,11 @@ class Status(AgentState, Services):
     server: str | None  # also while an enrolment is pending
     models: dict[str, int]  # task: the version in use
 
+    @property
+    def ready(self) -> bool:
+        """All its services are up, and it is connected if it has a server."""
+        return self.process is not None and (self.connected or self.server is None)
+
 
 def status(site: Site) -> Status:
     running = is_locked(lock_file(site))

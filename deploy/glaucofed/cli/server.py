@@ -1,5 +1,6 @@
 """The operator's commands."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -103,6 +104,10 @@ def run(folder: Folder, run_file: RunFile, out: Copy = None, wait: Wait = True) 
 
     server, settings = Server.open(folder), load(Run, run_file)
     jobs.check(server, settings, run_file)
+    if any("policy" in site.model_fields_set for site in settings.sites):
+        print(
+            f"Warning: {run_file}: `policy` is for simulation; each site follows its own policy.toml", file=sys.stderr
+        )
     server_runs.check_ready(server, out, wait)
     server_runs.attend(server, jobs.submit(server, settings, run_file.stem), out, wait)
 
@@ -127,7 +132,7 @@ def resume(folder: Folder, name: RunName, out: Copy = None, wait: Wait = True) -
 
     server = Server.open(folder)
     job = jobs.find(server, name)
-    server_runs.check_ready(server, out, wait)
+    server_runs.check_ready(server, out, wait, job)
     job.resume()
     server_runs.attend(server, job, out, wait)
 

@@ -1,5 +1,6 @@
 """A server's runs in the terminal: following one to its end, and the status tables."""
 
+import filecmp
 import shutil
 import sys
 import time
@@ -14,7 +15,7 @@ from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.processes import is_locked
 from glaucofed_server import events
 from glaucofed_server.hosting.folder import Server
-from glaucofed_server.hosting.jobs import Ending, Job
+from glaucofed_server.hosting.jobs import ORDER, Ending, Job
 from glaucofed_server.hosting.status import Status, ago, status
 from glaucofed_server.results import FILE, read_results
 
@@ -23,10 +24,12 @@ QUIET_SECONDS = 10  # after this long without an event, say what the run waits f
 LATEST_RUNS = 10
 
 
-def check_ready(server: Server, out: Path | None, wait: bool) -> None:
+def check_ready(server: Server, out: Path | None, wait: bool, resumed: Job | None = None) -> None:
+    """`out` must be new or empty, or hold an earlier copy of the run that is resumed."""
     if out and not wait:
         raise InputError("--out copies the results when the run ends, so it cannot go with --no-wait")
-    if out and out.exists() and (out.is_file() or any(out.iterdir())):
+    own = out and resumed and (out / ORDER).is_file() and filecmp.cmp(out / ORDER, resumed.folder / ORDER)
+    if out and not own and out.exists() and (out.is_file() or any(out.iterdir())):
         raise InputError(f"--out: {out} exists and is not an empty folder; name a new one")
     deadline = time.monotonic() + START_SECONDS
     while not is_locked(server.lock):

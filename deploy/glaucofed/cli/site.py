@@ -14,6 +14,7 @@ import typer
 from glaucofed_common.errors import Failure, InputError
 
 if TYPE_CHECKING:
+    from glaucofed_clients.agent.status import Status
     from glaucofed_clients.site import Site
     from glaucofed_common.contact import Invitation
 
@@ -92,22 +93,13 @@ def start(folder: Folder) -> None:
 
 
 @commands.command()
-def check(
-    folder: Folder,
-    wait: Annotated[float, typer.Option(min=0, help="Try again for up to this many seconds.")] = 0,
-    as_json: Json = False,
-) -> None:
+def check(folder: Folder, as_json: Json = False) -> None:
     """Test the way to the server, the enrolment, the data, the broker and the disk. Each failure has its fix."""
     from glaucofed_clients.agent.check import check_site
     from glaucofed_clients.site import Site
 
-    deadline = time.monotonic() + wait
-    while True:
-        checks = check_site(Site.open(folder))
-        failed = [check.name for check in checks if check.result == "failed"]
-        if not failed or time.monotonic() > deadline:
-            break
-        time.sleep(1)
+    checks = check_site(Site.open(folder))
+    failed = [check.name for check in checks if check.result == "failed"]
     if as_json:
         print(json.dumps({"ok": not failed, "checks": [asdict(check) for check in checks]}))
     else:
@@ -117,15 +109,24 @@ def check(
 
 
 @commands.command()
-def status(folder: Folder, as_json: Json = False) -> None:
+def status(
+    folder: Folder,
+    wait: Annotated[float, typer.Option(min=0, help="Wait this many seconds for it to be up and connected.")] = 0,
+    as_json: Json = False,
+) -> None:
     """Show whether the site is running and connected, what it is doing, and which models it uses."""
     from glaucofed_clients.agent.status import status as read_status
     from glaucofed_clients.site import Site
 
-    now = read_status(Site.open(folder))
-    if as_json:
-        print(now.model_dump_json())
-        return
+    deadline = time.monotonic() + wait
+    while not (now := read_status(Site.open(folder))).ready and time.monotonic() < deadline:
+        time.sleep(0.2)
+    print(now.model_dump_json() if as_json else _describe(now))
+    if wait and not now.ready:
+        raise Failure(f"the site is not up and connected after {wait:g} s; `glaucofed site check {folder}` says why")
+
+
+def _describe(now: "Status") -> str:
     link = "connected" if now.connected else "not connected" if now.enrolled else "enrolment pending"
     lines = {
         "Site": f"{now.name}, {'running' if now.running else 'stopped'}",
@@ -138,7 +139,7 @@ def status(folder: Folder, as_json: Json = False) -> None:
         "gRPC": now.grpc,
         "Metrics": now.metrics,
     }
-    print("\n".join(f"{label + ':':13}{text}" for label, text in lines.items() if text))
+    return "\n".join(f"{label + ':':13}{text}" for label, text in lines.items() if text)
 
 
 @commands.command()

@@ -28,8 +28,9 @@ from glaucofed_server.hosting.limits import (
     Refused,
     read_body,
 )
-from glaucofed_server.hosting.link import BEGIN, SuperLink, read_signature
+from glaucofed_server.hosting.link import SuperLink, read_signature
 from glaucofed_server.hosting.presence import Presence, Seen
+from glaucofed_server.hosting.sockets import BEGIN
 
 log = logging.getLogger(__name__)
 
@@ -174,7 +175,7 @@ class Gateway:
         signature, address = read_signature(request.headers), _address(request)
         if signature is None or signature.key not in self.roll.current:
             self.stranger_rates.charge(address)
-            former = signature and self.roll.former.get(signature.key)
+            former = self.roll.former.get(signature.key) if signature else None
             state = "has been revoked or replaced" if former else "is not known to the server"
             reason = f"this site's key {state}; ask the operator for a new enrolment file"
             raise Refused(HTTPStatus.UNAUTHORIZED, "key", reason, former)

@@ -12,11 +12,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import cast
 
-import httpx
 from flwr.app import Error, Message
 from flwr.app.message import make_message
 from flwr.common.constant import NOOP_ACCOUNT_NAME, NOOP_FLWR_AID, TIMESTAMP_HEADER, ErrorCode
-from flwr.common.serde import metadata_from_proto
+from flwr.common.serde_utils import metadata_from_proto
 from flwr.proto.fleet_pb2 import PushMessagesRequest
 from flwr.proto.message_pb2 import ObjectTree, PullObjectRequest
 from flwr.proto.runtime_pb2 import PullAppMessagesRequest, PushAppMessagesRequest
@@ -40,8 +39,7 @@ from flwr.superlink.grid import HttpGrid
 from google.protobuf.message import DecodeError
 
 from glaucofed_common.config import Strict
-
-BEGIN = "/glaucofed/begin"
+from glaucofed_server.hosting.sockets import BEGIN, PRIVATE, private_client
 
 
 class Ticket(Strict):
@@ -190,13 +188,11 @@ class LinkGrid(HttpGrid):
     """Flower's Grid, on the SuperLink's private socket. It raises `httpx.HTTPError` once the SuperLink is lost."""
 
     def __init__(self, socket: Path) -> None:
-        http = httpx.Client(transport=httpx.HTTPTransport(uds=str(socket)), timeout=60)
-        ticket = Ticket.model_validate_json(http.post(f"http://superlink{BEGIN}").raise_for_status().content)
+        http = private_client(socket, timeout=60)
+        ticket = Ticket.model_validate_json(http.post(BEGIN).raise_for_status().content)
         super().__init__(token=ticket.token)
-        self._client = RuntimeHttpClient(
-            "http://superlink", interceptors=[RuntimeTokenHttpInterceptor(ticket.token)], verify=False
-        )
-        self._client._client = http
+        self._client = RuntimeHttpClient(PRIVATE, interceptors=[RuntimeTokenHttpInterceptor(ticket.token)])
+        self._client._client = http  # Flower's own client cannot use a Unix socket
         self._names: dict[int, str] = {}
         self.set_run(Run.create_empty(ticket.run_id))
         TaskIdentity.run_id, TaskIdentity.task_id, TaskIdentity.node_id = (

@@ -37,7 +37,7 @@ class Problem:
 class TaskView:
     name: str
     model: str
-    state: str = "queued"
+    state: str
     error: str | None = None
     rounds: list[dict[str, Any]] = field(default_factory=list)
     problems: dict[tuple[str, str], Problem] = field(default_factory=dict)
@@ -49,11 +49,11 @@ class TaskView:
         if not losses:
             return None
         line = Line("", range(1, len(losses) + 1), losses, marked=len(losses) <= 30)
-        return lines(f"Training loss of {self.name} by round", [line], "Training round", "Loss", wide=True)
+        return lines(f"Training loss of {self.name} by round", [line], "Training round", "Loss")
 
 
 def tasks_of(job: Job, run: RunStatus) -> list[TaskView]:
-    tasks = {task.name: TaskView(task.name, task.model) for task in job.run.tasks}
+    tasks = {task.name: TaskView(task.name, task.model, run.state if run.ended else "queued") for task in job.run.tasks}
     for event in read_events(job.folder):
         if "task" not in event:
             continue

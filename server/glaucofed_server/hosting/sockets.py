@@ -1,12 +1,21 @@
-"""The gateway's listening sockets."""
+"""The SuperLink's sockets: the gateway's, and the private one."""
 
 import os
 import socket
+from pathlib import Path
+
+import httpx
 
 from glaucofed_common.errors import Failure
 from glaucofed_server.hosting.folder import SETTINGS, ServerSettings
 
 BACKLOG = 1024
+PRIVATE = "http://superlink"
+BEGIN = "/glaucofed/begin"  # on the private socket: end the run in the SuperLink, and start an empty one
+
+
+def private_client(path: Path, timeout: float) -> httpx.Client:
+    return httpx.Client(base_url=PRIVATE, transport=httpx.HTTPTransport(uds=str(path)), timeout=timeout)
 
 
 def listen(settings: ServerSettings) -> list[socket.socket]:

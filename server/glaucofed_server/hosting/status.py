@@ -112,7 +112,7 @@ def _site(name: str, member: Member, seen: Seen, accepting: bool) -> SiteStatus:
     if member.standing == "invited" and member.expires and member.expires < datetime.now(UTC):
         facts["problem"] = "its enrolment file has expired; enroll it again"
     state = member.standing if member.standing != "enrolled" else "online" if online else "offline"
-    return SiteStatus(state=state, **facts)
+    return SiteStatus.model_validate(facts | {"state": state})
 
 
 def _run(job: Job, active: bool, sites: list[SiteStatus]) -> RunStatus:
@@ -121,8 +121,8 @@ def _run(job: Job, active: bool, sites: list[SiteStatus]) -> RunStatus:
             name=job.name, state=ending.state, submitted=job.submitted, ended=ending.time, error=ending.error
         )
     summary = RunStatus(name=job.name, state="running" if active else "queued", submitted=job.submitted)
-    latest = next((e for e in reversed(read_events(job.folder)) if e["event"] in ("round", "task_started")), {})
-    summary = summary.model_copy(update={key: latest.get(key) for key in ("task", "step", "round", "loss")})
+    if steps := [event for event in read_events(job.folder) if event["event"] in ("round", "task_started")]:
+        summary = summary.model_copy(update={key: steps[-1].get(key) for key in ("task", "step", "round", "loss")})
     if active:
         named = {entry.name for entry in job.run.sites}
         summary.waiting_for = [

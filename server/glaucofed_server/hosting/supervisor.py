@@ -6,10 +6,12 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+
+import httpx
 
 from glaucofed_common.monitoring import serving_metrics
 from glaucofed_common.processes import Child, end, locked, spawn, write_state
@@ -18,7 +20,7 @@ from glaucofed_server.hosting import jobs, page
 from glaucofed_server.hosting.folder import Server
 from glaucofed_server.hosting.jobs import Job
 from glaucofed_server.hosting.presence import PROCESSES, Processes
-from glaucofed_server.hosting.sockets import listen
+from glaucofed_server.hosting.sockets import BEGIN, listen, private_client
 from glaucofed_server.hosting.status import metrics
 
 log = logging.getLogger(__name__)
@@ -101,9 +103,12 @@ class Supervisor:
             )
 
     def _end_controller(self) -> None:
+        """Its open instructions are withdrawn, so that no site works for a run that has ended."""
         if self._controller:
             end(self._controller[0])
             self._controller = None
+            with suppress(httpx.HTTPError), private_client(self.socket, timeout=2) as http:
+                http.post(BEGIN)
 
 
 @contextmanager
