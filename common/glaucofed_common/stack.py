@@ -44,7 +44,7 @@ class Setup:
     layout: Layout
     mean: Array  # (members, inputs); NaN where nothing is known, and the network then does not read that input
     sd: Array
-    patients: Array  # (members,) labelled training patients; 0 where all sites withheld theirs
+    patients: Array  # (members, inputs) labelled training patients who have it; 0 where all sites withheld theirs
     prevalence: Array  # (members,)
     correlation: Array  # (members, inputs, inputs): the candidate matrix
     scramble: Array  # (members, inputs): the candidate training preference
@@ -52,13 +52,19 @@ class Setup:
 
     @classmethod
     def from_sums(
-        cls, layout: Layout, moments: Array, labels: Array, typical: ArrayLike = np.nan, spread: ArrayLike = np.nan
+        cls,
+        layout: Layout,
+        moments: Array,
+        labels: Array,
+        patients: Array,
+        public: tuple[ArrayLike, ArrayLike] = (np.nan, np.nan),
     ) -> Self:
-        """A setup with empty candidates. `typical` and `spread` stand in where the sums say nothing.
+        """A setup with empty candidates. The `public` mean and deviation stand in where the sums say nothing.
 
-        `moments` is (3, members, inputs): weight, sum, sum of squares. `labels` is (3, members): patients, weight and
-        weight of positives.
+        `moments` is (3, members, inputs): weight, sum, sum of squares. `labels` is (2, members): the weight of all
+        labelled rows, and of the positive ones.
         """
+        typical, spread = public
         with np.errstate(invalid="ignore", divide="ignore"):
             mean = moments[1] / moments[0]
             variance = moments[2] / moments[0] - mean**2
@@ -67,8 +73,8 @@ class Setup:
         known = np.isfinite(mean) & (sd > 0)
         mean, sd = np.where(known, mean, np.nan), np.where(known, sd, 1.0)
         identity = np.tile(np.eye(mean.shape[1], dtype=np.float32), (len(mean), 1, 1))
-        prevalence = (labels[2] + 1) / (labels[1] + 2)
-        return cls(layout, mean, sd, labels[0], prevalence, identity, np.zeros(mean.shape), np.ones(mean.shape))
+        prevalence = (labels[1] + 1) / (labels[0] + 2)
+        return cls(layout, mean, sd, patients, prevalence, identity, np.zeros(mean.shape), np.ones(mean.shape))
 
     @classmethod
     def read(cls, instruction: Instruction) -> Self:

@@ -27,12 +27,16 @@ class Parameter:
     axes: tuple[int, ...] = ()  # those that run over biomarkers: their entries are averaged among the holders only
     decay: float = 1.0  # its share of the task's `prior`; 0 for a bias
 
-    def mask(self, chosen: Array) -> Array:
-        """(members, biomarkers) bool, spread over this tensor's biomarker axes. Its other axes have length 1."""
-        mask = np.ones((len(chosen), *[1] * self.initial.ndim), bool)
+    def spread(self, values: Array) -> Array:
+        """(members, biomarkers) laid along this tensor's biomarker axes; its other axes have length 1.
+
+        An entry of two biomarkers gets the smaller of their values, and one that serves them all gets the largest.
+        """
+        spread = values.max(axis=1).reshape(-1, *[1] * self.initial.ndim)
         for axis in self.axes:
-            mask = mask & np.expand_dims(chosen, [other + 1 for other in range(self.initial.ndim) if other != axis])
-        return mask
+            others = [other + 1 for other in range(self.initial.ndim) if other != axis]
+            spread = np.minimum(spread, np.expand_dims(values, others))
+        return np.asarray(spread)
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,8 @@ def initial_weights(parameters: Mapping[str, Parameter], learnable: Array) -> di
 
     A biomarker that no site trains then moves no verdict.
     """
-    return {name: (part.initial * part.mask(learnable)).astype(np.float32) for name, part in parameters.items()}
+    learnable = learnable | ~learnable.any(axis=1, keepdims=True)  # no site said: perhaps all are private
+    return {name: (part.initial * part.spread(learnable)).astype(np.float32) for name, part in parameters.items()}
 
 
 def as_tensors(weights: Arrays, device: torch.device | None = None) -> dict[str, Tensor]:

@@ -35,8 +35,8 @@ class BiomarkerTask(Task):
     learning_rate: float = Field(0.05, gt=0)
     local_optimiser: Literal["sgd", "adam", "radam"] = "sgd"
     loss: Literal["cross_entropy", "mse"] = "cross_entropy"
-    prior: float = Field(2.0, ge=0)  # L2 penalty, over the number of training patients in the consortium
-    hide: float = Field(0.5, ge=0, le=1)  # the share of training rows that are shown a random subset of biomarkers
+    prior: float = Field(6.0, ge=0)  # L2 penalty, over the number of training patients in the consortium
+    hide: float = Field(0.6, ge=0, le=1)  # the share of training rows that are shown a random subset of biomarkers
     linear: bool = True  # a logistic regression beside the network
     adapt: bool = True  # each site has its own intercept, and adapts the finished model to its patients
     private_rate: float = Field(0.1, gt=0, le=1)  # under differential privacy: the share of patients in each step

@@ -82,16 +82,16 @@ def lay_out(consortium: Consortium) -> Layout:
 
 def train_model(consortium: Consortium) -> Steps[Fit]:
     task = _task(consortium)
-    setup, learnable = yield from scale(consortium, lay_out(consortium))
+    setup = yield from scale(consortium, lay_out(consortium))
     if task.preferences and task.rounds > 1 and setup.patients.any():
         totals = yield Briefing(consortium, setup).instruct(stack.SURVEY, sums=preferences.survey_sums(setup.layout))
         setup = preferences.derive(setup, totals.sums, preferences.associated(consortium.earlier, setup.layout.inputs))
     briefing, layout = Briefing(consortium, setup), setup.layout
 
     parameters = parameters_of(build(task, layout.inputs), consortium.run.seed)
-    learnable = np.tile(learnable, (len(layout.variants), 1))
+    learnable = np.tile(setup.patients > 0, (len(layout.variants), 1))
     start = weights = initial_weights(parameters, learnable)
-    shares = {name: part.mask(learnable).shape for name, part in parameters.items()}
+    shares = {name: part.spread(learnable).shape for name, part in parameters.items()}
 
     done, tried = 0, {}
     verdict = preferences.Verdict(np.zeros((1, layout.members)), np.zeros(layout.members, np.int64))
@@ -100,7 +100,7 @@ def train_model(consortium: Consortium) -> Steps[Fit]:
         first = briefing.instruct(stack.TRAIN_CANDIDATES, arrays=weights)
         tried = weights = yield from train(first, done, shares=shares, limit=CHANGE_LIMIT)
         totals = yield briefing.instruct(stack.TRIAL, arrays=tried, round=done, sums=preferences.trial_sums(layout))
-        verdict = preferences.judge(totals.sums)
+        verdict = preferences.judge(layout, totals.sums)
     values = {"tried_rounds": done, "promoted": int(verdict.promoted[-1])}
     first = briefing.instruct(stack.TRAIN, arrays=weights, round=done, values=values)
     weights = yield from train(first, task.rounds - done, shares=shares, limit=CHANGE_LIMIT)

@@ -15,6 +15,8 @@ LARGE = 1e9
 HETEROGENEITY_LEVEL = 0.01  # of Cochran's Q
 LEAST_FACTOR = 0.05
 LEAST_GAIN = 0.001  # in cross-entropy per examination
+# The standard errors by which a variant must win. The matrix only fills gaps; the other forms discard information.
+MATRIX_EVIDENCE, OTHER_EVIDENCE = 0.0, 1.5
 LEAST_EIGENVALUE = 0.02
 COMPLETION_SWEEPS = 4
 
@@ -29,8 +31,8 @@ def survey_sums(layout: Layout) -> dict[str, SumSpec]:
 
 
 def trial_sums(layout: Layout) -> dict[str, SumSpec]:
-    """A site's share; share x the fall in validation loss from the plain variant; share^2 x its variance."""
-    return {"trial": SumSpec((3, len(layout.variants), layout.members), -1e4, 1e4)}
+    """A site's share; share x the fall in validation loss from one variant to another; share^2 x its variance."""
+    return {"trial": SumSpec((3, len(layout.variants), len(layout.variants), layout.members), -1e4, 1e4)}
 
 
 def derive(setup: Setup, sums: Arrays, together: tuple[tuple[str, ...], ...]) -> Setup:
@@ -117,12 +119,17 @@ class Verdict:
     promoted: Array  # (members,): the variant of the global model
 
 
-def judge(sums: Arrays) -> Verdict:
-    """Promote the variant whose gain, less its standard error, is largest. With no such gain, withdraw them all."""
+def judge(layout: Layout, sums: Arrays) -> Verdict:
+    """Each variant in turn challenges the best so far, starting from the plain one. Those that lose are withdrawn."""
     share, gain, variance = sums["trial"]
     share = np.where(share > 0, share, 1)
-    assured = (gain - np.sqrt(np.maximum(variance, 0))) / share
-    return Verdict(gain / share, np.where(assured > LEAST_GAIN, assured, 0).argmax(axis=0))
+    gain, error = gain / share, np.sqrt(np.maximum(variance, 0)) / share
+    best, members = np.zeros(layout.members, np.int64), np.arange(layout.members)
+    for variant, forms in enumerate(layout.variants):
+        evidence = MATRIX_EVIDENCE if forms == (MATRIX,) else OTHER_EVIDENCE
+        assured = gain[best, variant, members] - evidence * error[best, variant, members]
+        best = np.where(assured > LEAST_GAIN, variant, best)
+    return Verdict(gain[0], best)
 
 
 def account(setup: Setup, verdict: Verdict) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from glaucofed_common.catalogue import Biomarker
-from glaucofed_common.messages import Array, SumSpec
+from glaucofed_common.messages import SumSpec
 from glaucofed_common.settings.biomarkers import DIFFERENCE
 from glaucofed_common.stack import SCALE, Layout, Setup, layout_values
 from glaucofed_server.plans.base import Consortium, Steps
@@ -11,17 +11,14 @@ from glaucofed_server.plans.base import Consortium, Steps
 MOST_ROWS = 1e8
 
 
-def scale(consortium: Consortium, layout: Layout) -> Steps[tuple[Setup, Array]]:
-    """The plain setup, and (members, inputs): whether any site can learn from an input.
-
-    A declared biomarker can be of any magnitude, so moments travel as a whole and a fractional part.
-    """
+def scale(consortium: Consortium, layout: Layout) -> Steps[Setup]:
+    """A declared biomarker can be of any magnitude, so moments travel as a whole and a fractional part."""
     shape = (layout.members, len(layout.inputs))
     specs = {
         "moments/whole": SumSpec((3, *shape), -(2.0**54), 2.0**54),
         "moments/fraction": SumSpec((3, *shape), -1, 1),
-        "labels": SumSpec((3, layout.members), 0, MOST_ROWS),
-        "learners": SumSpec(shape, 0, 1),
+        "labels": SumSpec((2, layout.members), 0, MOST_ROWS),
+        "patients": SumSpec(shape, 0, MOST_ROWS),
     }
     if consortium.run.privacy:
         sums = {name: np.zeros(spec.shape) for name, spec in specs.items()}
@@ -30,9 +27,8 @@ def scale(consortium: Consortium, layout: Layout) -> Steps[tuple[Setup, Array]]:
 
     biomarkers = consortium.biomarkers
     typical, spread = np.array([_public_scale(name, biomarkers) for name in layout.inputs]).T
-    setup = Setup.from_sums(layout, sums["moments/whole"] + sums["moments/fraction"], sums["labels"], typical, spread)
-    learnable = sums["learners"] > 0
-    return setup, learnable | ~learnable.any(axis=1, keepdims=True)
+    moments = sums["moments/whole"] + sums["moments/fraction"]
+    return Setup.from_sums(layout, moments, sums["labels"], sums["patients"], (typical, spread))
 
 
 def _public_scale(name: str, biomarkers: dict[str, Biomarker]) -> tuple[float, float]:

@@ -24,7 +24,7 @@ class Arm:
 
 def own_thresholds(task: BiomarkerTask, study: Study) -> Array:
     """The training prevalence: for a calibrated risk, the cut at which sensitivity plus specificity is largest."""
-    _, weight, positive = np.transpose([label_sums(study, rows) for rows in study.training])
+    weight, positive = np.transpose([label_sums(study, rows) for rows in study.training])
     return np.asarray((positive + 1) / (weight + 2)) if task.adapt else np.full(len(weight), 0.5)
 
 

@@ -11,7 +11,7 @@ import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
-from glaucofed_clients.nodes.tabular.batches import Lesson, batch_of, gather, lessons, preferred
+from glaucofed_clients.nodes.tabular.batches import Lesson, Subsets, batch_of, gather, lessons, preferred
 from glaucofed_clients.nodes.tabular.study import Study
 from glaucofed_clients.nodes.tabular.table import PADDING
 from glaucofed_common.messages import Array, Arrays
@@ -66,9 +66,8 @@ class Trainer:
         """(members, all weights). An array may broadcast to its tensor."""
         members = len(arrays[INTERCEPT])
         parts = [np.broadcast_to(arrays[name], (members, *p.initial.shape)) for name, p in self.parameters.items()]
-        return torch.tensor(np.concatenate([part.reshape(members, -1) for part in parts], 1, dtype=np.float32)).to(
-            device()
-        )
+        flat = np.concatenate([part.reshape(members, -1) for part in parts], axis=1, dtype=np.float32)
+        return torch.from_numpy(flat).to(device())
 
     def unflatten(self, flat: Tensor) -> dict[str, Tensor]:
         parts = flat.split([part.initial.size for part in self.parameters.values()], dim=1)
@@ -78,15 +77,10 @@ class Trainer:
     def arrays(self, flat: Tensor) -> dict[str, Array]:
         return {name: tensor.numpy() for name, tensor in self.unflatten(flat.detach().cpu()).items()}
 
-    def masks(self, held: Array) -> dict[str, Array]:
-        """Which entries of each tensor a member may change, given the inputs `held` as (members, inputs)."""
-        return {name: part.mask(held) for name, part in self.parameters.items()}
-
-    def shares(self, held: Array, members: Array) -> dict[str, Array]:
-        """The weights in the average: `masks`, times each member's share. Both repeat for every variant."""
-        copies = len(self.setup.layout.variants) * self.setup.layout.members // len(held)
-        masks = self.masks(np.tile(held, (copies, 1)))
-        return {name: (mask.T * np.tile(members, copies)).T for name, mask in masks.items()}
+    def spread(self, values: Array) -> dict[str, Array]:
+        """(members, inputs) laid along each tensor of the whole stack. See `Parameter.spread`."""
+        values = np.tile(values, (len(self.setup.layout.variants), 1))
+        return {name: part.spread(values) for name, part in self.parameters.items()}
 
     def rate(self, number: int) -> float:
         """The share of the learning rate in a round."""
@@ -98,8 +92,8 @@ class Trainer:
         """Train on (members, rows). Returns the new weights, and the published plain member's mean loss."""
         task, layout = self.task, self.setup.layout
         start = self.flatten(weights)
-        free = self.flatten(self.masks(np.tile(held, (len(layout.variants), 1))))
-        decay = self._decay(rows) * free
+        free = self.flatten(self.spread(held))
+        decay = self._decay() * free
         flat = start.clone().requires_grad_()
         optimiser = make_optimiser(task.local_optimiser, flat, task.learning_rate * self.rate(number))
         generator = torch.Generator(device()).manual_seed(int(rng.integers(2**63)))
@@ -121,27 +115,26 @@ class Trainer:
         trained[INTERCEPT] = trained[INTERCEPT] + intercept.shift.cpu().numpy()
         return trained, float(np.mean(losses))
 
-    def _decay(self, rows: Array) -> Tensor:
-        """The prior's pull, which is weaker the more patients the consortium has."""
-        patients = np.maximum(self.setup.patients, [max(self.study.table.patients(chosen), 1) for chosen in rows])
-        strength = np.tile(self.task.prior / patients, len(self.setup.layout.variants))
-        shares = self.flatten({name: np.full(1, part.decay) for name, part in self.parameters.items()})
-        return torch.tensor(strength[:, None], dtype=torch.float32, device=device()) * shares
+    def _decay(self) -> Tensor:
+        """The prior's pull on each weight. It is weaker the more patients in the consortium have that biomarker."""
+        own = self.study.holders[0, :, : len(self.setup.layout.inputs)]
+        patients = self.spread(np.maximum(self.setup.patients, own).clip(min=1))
+        return self.flatten({name: self.task.prior * p.decay / patients[name] for name, p in self.parameters.items()})
 
-    def logits(self, weights: Mapping[str, Array], variants: Array) -> Array:
-        """(members, rows) log-odds, each member under its own variant."""
-        members = np.arange(len(variants))
-        chosen = as_tensors(
-            {name: weights[name][variants * len(members) + members] for name in self.parameters}, device()
-        )
+    def logits(self, weights: Arrays, variants: Array, subsets: np.random.Generator | None = None) -> Array:
+        """(members, rows) log-odds, each member under its own variant. `subsets` hides biomarkers at random."""
+        members, layout = np.arange(len(variants)), self.setup.layout
+        places = variants * len(members) + members
+        chosen = as_tensors({name: weights[name][places] for name in self.parameters}, device())
         logits = np.empty(self.study.test.shape)
         for rows in self.study.table.series(self.task.visits > 1, SCORED_AT_ONCE // len(members)):
             z = gather(self.study, self.setup, np.broadcast_to(rows, (len(members), *rows.shape)), self.study.members)
-            logits[:, rows[rows != PADDING]] = self.forward(chosen, variants, rows, z)[:, rows != PADDING]
+            z = Subsets.draw(z.shape, 1.0, subsets).hide(z, layout) if subsets else z
+            logits[:, rows[rows != PADDING]] = self._forward(chosen, variants, rows, z)[:, rows != PADDING]
         return logits
 
     @torch.no_grad()
-    def forward(self, weights: Mapping[str, Tensor], variants: Array, rows: Array, z: Array) -> Array:
+    def _forward(self, weights: Mapping[str, Tensor], variants: Array, rows: Array, z: Array) -> Array:
         values = np.empty_like(z)
         for variant in np.unique(variants):
             members = np.flatnonzero(variants == variant)

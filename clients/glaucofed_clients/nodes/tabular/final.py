@@ -10,7 +10,7 @@ from glaucofed_clients.nodes.tabular.alone import train_alone, with_adaptation
 from glaucofed_clients.nodes.tabular.arms import Arm, adapted_arm, own_thresholds, score_arms, scored, tested
 from glaucofed_clients.nodes.tabular.descent import Trainer
 from glaucofed_clients.nodes.tabular.study import Study
-from glaucofed_clients.nodes.tabular.trial import Trial, run_trial
+from glaucofed_clients.nodes.tabular.trial import Trial, own_trial
 from glaucofed_clients.site import Site
 from glaucofed_common import stack
 from glaucofed_common.errors import Refusal
@@ -30,7 +30,7 @@ def finish(site: Site, trainer: Trainer, instruction: Instruction) -> Results:
 
     chosen = promoted
     if len(layout.variants) > 1:
-        trial = _own_trial(site, trainer, instruction)
+        trial = _judge_here(site, trainer, instruction)
         chosen = promoted if instruction.privacy else trial.choice(promoted)  # a private site trained that one only
         results |= _preference_figures(trial, chosen[-1])
     shared = trainer.logits(weights, promoted)
@@ -57,13 +57,13 @@ def _risks(study: Study, logits: Array) -> Array:
     return np.where(np.isnan(study.table.values).all(axis=1), np.nan, sigmoid(logits))
 
 
-def _own_trial(site: Site, trainer: Trainer, instruction: Instruction) -> Trial:
+def _judge_here(site: Site, trainer: Trainer, instruction: Instruction) -> Trial:
     """At a site that did not train the candidates, all training patients can judge them."""
     study = trainer.study
     apart = site.name in instruction.task.holdout or instruction.privacy is not None
     trained = (study.holders[1] >= study.least).any(axis=1, keepdims=True) & (not apart)
     tried = {name: instruction.arrays[stack.TRIED + name] for name in trainer.parameters}
-    return run_trial(trainer, tried, np.where(trained, study.validation, study.training))
+    return own_trial(trainer, tried, np.where(trained, study.validation, study.training))
 
 
 def _preference_figures(trial: Trial, kept: int) -> Results:

@@ -13,7 +13,7 @@ from glaucofed_clients.nodes.tabular.descent import Trainer, one_thread
 from glaucofed_clients.nodes.tabular.final import finish
 from glaucofed_clients.nodes.tabular.study import Study, divide, pool
 from glaucofed_clients.nodes.tabular.table import read_table
-from glaucofed_clients.nodes.tabular.trial import run_trial
+from glaucofed_clients.nodes.tabular.trial import shared_trial
 from glaucofed_clients.site import Site
 from glaucofed_common import stack
 from glaucofed_common.errors import Refusal
@@ -80,7 +80,7 @@ class TabularNode:
             case stack.SURVEY:
                 return statistics.survey_sums(trainer.study, trainer.setup)
             case stack.TRIAL:
-                return run_trial(trainer, instruction.arrays, trainer.study.validation).sums()
+                return shared_trial(trainer, instruction.arrays, instruction.seed).sums()
             case stack.TRAIN | stack.TRAIN_CANDIDATES:
                 return _train(trainer, instruction)
         raise Refusal("the tabular node does not know this step")
@@ -101,15 +101,16 @@ def _train(trainer: Trainer, instruction: Instruction) -> dict[str, Sum]:
     """A member's change leaves only if enough patients stand behind it, and a biomarker's only if enough have it."""
     study, layout, candidates = trainer.study, trainer.setup.layout, instruction.step == stack.TRAIN_CANDIDATES
     rows = study.training & ~study.validation if candidates else study.training
-    held = (study.holders[int(candidates), :, : len(layout.inputs)] >= study.least) & np.isfinite(trainer.setup.mean)
+    holders = study.holders[int(candidates), :, : len(layout.inputs)]
+    held = (holders >= study.least) & np.isfinite(trainer.setup.mean)
     if trainer.task.adapt:  # with its own intercept, a site of one class has nothing to teach
         held &= np.array([[study.table.has_both_classes(chosen)] for chosen in rows])
     if not held.any():
         return {}
     trained, loss = trainer.round(instruction.arrays, rows, held, instruction.round, instruction.rng())
-    patients = np.array([study.table.patients(chosen) for chosen in rows]) * held.any(axis=1)
-    shares = trainer.shares(held, patients / (patients + HALF_SHARE))
-    return weight_update(instruction, trained, share=1, patients=patients[patients > 0].min(), loss=loss, held=shares)
+    patients = holders * held
+    shares = trainer.spread(patients / (patients + HALF_SHARE))
+    return weight_update(instruction, trained, share=1, patients=patients[held].min(), loss=loss, held=shares)
 
 
 def _task(instruction: Instruction) -> BiomarkerTask:

@@ -36,7 +36,8 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, column
     place = (variant + 1) * layout.members - 1
     held[place] = [name in columns for name in layout.inputs] & np.isfinite(trainer.setup.mean[-1])
     stack = trainer.flatten(instruction.arrays)
-    free = trainer.flatten(trainer.masks(held[[place]]))
+    shares = {name: part.spread(held) for name, part in trainer.parameters.items()}
+    free = trainer.flatten(shares)[[place]]
     flat = stack[[place]].requires_grad_()
     optimiser = make_optimiser("adam", flat, RATE * trainer.rate(instruction.round))
 
@@ -59,7 +60,6 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, column
         optimiser.step()
 
     stack[place] = flat.detach()[0]
-    shares = trainer.shares(held, held.any(axis=1))
     return weight_update(instruction, trainer.arrays(stack), share=SHARE, patients=0, loss=0, held=shares)
 
 

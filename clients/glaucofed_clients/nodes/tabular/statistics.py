@@ -18,9 +18,9 @@ def moments(values: Array, weights: Array) -> Array:
 
 
 def label_sums(study: Study, rows: Array) -> Array:
-    """Patients, weight, and weight of positives."""
+    """The weight of the labelled rows, and of the positive ones."""
     weights = study.table.weights(rows & study.table.labelled)
-    return np.array([study.table.patients(weights > 0), weights.sum(), weights @ (study.table.labels == 1)])
+    return np.array([weights.sum(), weights @ (study.table.labels == 1)])
 
 
 def own_setup(study: Study, layout: Layout) -> Setup:
@@ -28,26 +28,26 @@ def own_setup(study: Study, layout: Layout) -> Setup:
     inputs = len(layout.inputs)
     sums = [moments(study.values(m)[:, :inputs], study.table.weights(~study.test[m])) for m in study.members]
     labels = [label_sums(study, rows) for rows in study.training]
-    return Setup.from_sums(layout, np.stack(sums, axis=1), np.stack(labels, axis=1))
+    return Setup.from_sums(layout, np.stack(sums, axis=1), np.stack(labels, axis=1), study.holders[0, :, :inputs])
 
 
 def scaling_sums(study: Study, inputs: int) -> dict[str, Sum]:
     table, everyone = study.table, np.ones(len(study.origin), bool)
-    sums, holders, labels, labelled = [], [], [], []
+    sums, labels, holders, learners, labelled = [], [], [], [], []
     for member in study.members:
         parts = study.counted(member, everyone)
         values = study.values(member)[:, :inputs]
         sums.append(moments(values, table.weights(parts[0])))
-        holders.append(behind(*(table.holders(~np.isnan(values) & rows[:, None]) for rows in parts)))
         labels.append(label_sums(study, parts[0]))
-        labelled.append(behind(*(np.array(table.patients(rows & table.labelled)) for rows in parts)))
+        holders.append([table.holders(~np.isnan(values) & rows[:, None]) for rows in parts])
+        learners.append([table.holders(~np.isnan(values) & (rows & table.labelled)[:, None]) for rows in parts])
+        labelled.append([table.patients(rows & table.labelled) for rows in parts])
     fraction, whole = np.modf(np.stack(sums, axis=1))
-    learners = study.holders[0, :, :inputs]
     return {
-        "moments/whole": Sum(whole, holders),
-        "moments/fraction": Sum(fraction, holders),
-        "labels": Sum(np.stack(labels, axis=1), labelled),
-        "learners": Sum(learners > 0, learners),
+        "moments/whole": Sum(whole, behind(holders)),
+        "moments/fraction": Sum(fraction, behind(holders)),
+        "labels": Sum(np.stack(labels, axis=1), behind(labelled)),
+        "patients": Sum(np.array(learners)[:, 0], behind(learners)),
     }
 
 
@@ -59,19 +59,21 @@ def survey_sums(study: Study, setup: Setup) -> dict[str, Sum]:
         z = study.z(setup, member).astype(float)
         present = ~np.isnan(z)
         inside, outside = study.counted(member, ~study.validation[member])
-        pairs.append(behind(*(_pairs(study, present, rows) for rows in (inside, outside))))
-        products.append(_correlations(z, table.weights(inside), _pairs(study, present, inside)))
+        pairs.append([_pairs(study, present, rows) for rows in (inside, outside)])
+        products.append(_correlations(z, table.weights(inside), pairs[-1][0]))
 
         inside, outside = inside & table.labelled, outside & table.labelled
         counts = [table.holders(present & rows[:, None]) for rows in (inside, outside)]
-        holders.append(behind(*counts) * table.has_both_classes(inside))
+        holders.append(np.array(counts) * table.has_both_classes(inside))
         patients = np.minimum(counts[0], MOST_PATIENTS)
         effects.append(_effects(z[inside], table.labels[inside], table.weights(inside)[inside], patients))
-        importance.append(_importance(study, z, inside, patients) if holders[-1].any() else np.zeros((3, z.shape[1])))
+        importance.append(
+            _importance(study, z, inside, patients) if holders[-1][0].any() else np.zeros((3, z.shape[1]))
+        )
     return {
-        "products": Sum(np.stack(products, axis=1), pairs),
-        "effects": Sum(np.stack(effects, axis=1), holders),
-        "importance": Sum(np.stack(importance, axis=1), holders),
+        "products": Sum(np.stack(products, axis=1), behind(pairs)),
+        "effects": Sum(np.stack(effects, axis=1), behind(holders)),
+        "importance": Sum(np.stack(importance, axis=1), behind(holders)),
     }
 
 

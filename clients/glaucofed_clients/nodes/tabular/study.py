@@ -7,6 +7,7 @@ from itertools import compress
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from glaucofed_clients.checks.leaks import leaking_columns
 from glaucofed_clients.nodes.tabular.table import Table
@@ -93,8 +94,9 @@ class Study:
         return np.asarray(rows & chosen[self.table.patient])
 
 
-def behind(inside: Array, outside: Array) -> Array:
-    """The patients to declare for a member's sum, given those in it and those that it leaves out. See `counted`."""
+def behind(counts: ArrayLike) -> Array:
+    """The patients to declare for each member's sum. `counts` is (members, 2, ...), of the two kinds in `counted`."""
+    inside, outside = np.swapaxes(counts, 0, 1)
     return np.where(outside > 0, np.minimum(inside, outside), inside)
 
 
