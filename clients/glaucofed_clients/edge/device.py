@@ -142,9 +142,8 @@ class Device:
     def _session(self) -> None:
         readings, status, receipts = (device_topic(self.name, kind) for kind in (READINGS, STATUS, RECEIPTS))
         window, reported, spoke = Window(self._outbox), None, 0.0
-        with Link(self._access, will=(status, encode(Status(device_model=self._model)))).connected(
-            [receipts, model_topic("+")]
-        ) as link:
+        will = encode(Status(online=False, stream=self._outbox.stream))
+        with Link(self._access, will=(status, will)).connected([receipts, model_topic("+")]) as link:
             connected = time.monotonic()
             while not self._stop.is_set():
                 now = time.monotonic()

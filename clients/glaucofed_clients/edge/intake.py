@@ -71,7 +71,7 @@ class Intake:
             return ledger.close()
 
     def _status(self, arrival: Arrival, ledger: Ledger, fault: str | None) -> None:
-        if not arrival.payload or arrival.device not in ledger.active:  # an empty payload clears a retained one
+        if arrival.device not in ledger.active:
             return
         status = Status()
         try:

@@ -95,7 +95,7 @@ class Ledger:
                 progress = stream.progress
                 readings.save_stream(self._db, stream.key, device, progress.highest, progress.gaps, stream.lost)
             if account.refused:
-                log.warning("device %s: %d readings were quarantined", device, len(account.refused))
+                log.warning("device %s: readings quarantined: %d", device, len(account.refused))
             if account.refused or account.latest is not None:
                 receipts[device] = encode(_receipt(account), as_json=is_json(account.sample))
         return receipts

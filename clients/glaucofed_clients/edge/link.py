@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
-from paho.mqtt.client import Client, MQTTMessage
+from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
@@ -48,6 +48,7 @@ class Link:
         self._access = access
         self._inbox: list[MQTTMessage] = []
         self._answer: ReasonCode | None = None
+        self._last: MQTTMessageInfo | None = None
         self._granted: list[ReasonCode] | None = None
         self._client = Client(CallbackAPIVersion.VERSION2, access.client, clean_session=not lasting, manual_ack=True)
         self._client.username_pw_set(access.username, access.password)
@@ -71,14 +72,17 @@ class Link:
                 if self._granted is None or any(code.is_failure for code in self._granted):
                     raise Failure(f"the broker did not grant '{self._access.client}' its subscriptions")
             yield self
+            # Closing with answers still unread would reset the connection, and lose the end of what was sent.
+            self._await(lambda: self._last is None or self._last.is_published())
             self._client.disconnect()
-            self._await(lambda: False)
         finally:
             if connection := self._client.socket():
                 connection.close()
 
     def publish(self, topic: str, payload: bytes, *, qos: int = 1, retain: bool = False) -> None:
-        self._client.publish(topic, payload, qos, retain)
+        sent = self._client.publish(topic, payload, qos, retain)
+        if qos and not sent.rc:
+            self._last = sent
 
     def acknowledge(self, messages: Sequence[MQTTMessage]) -> None:
         for message in messages:

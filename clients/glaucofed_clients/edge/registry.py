@@ -1,6 +1,5 @@
 """A site's broker settings, and the devices that may use the broker."""
 
-import fcntl
 import json
 import secrets
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from pydantic import Field, field_validator
 from glaucofed_clients.site import Site
 from glaucofed_common.config import Name, Strict, parse
 from glaucofed_common.files import check_format, write_json
+from glaucofed_common.processes import locked
 
 FORMAT = 1
 SECTION = "devices"
@@ -76,8 +76,7 @@ def write_registry(site: Site, registry: Registry) -> None:
 @contextmanager
 def editing(site: Site) -> Iterator[Registry]:
     """The registry, with other commands that would change it held back."""
-    with (site.keys / "devices.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(site.keys / "devices.lock", "another command is changing this site's devices; try again", 30):
         yield read_registry(site)
 
 

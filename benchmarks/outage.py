@@ -1,0 +1,165 @@
+"""Readings through a real Mosquitto, while the bridge, the broker and the devices are killed at random.
+
+`python -m benchmarks outage [READINGS [DEVICES [KILLS [SEED]]]]`. The readings are synthetic. Each is a visit of its
+own with a value that follows from its number, so the store can be compared with what was recorded.
+"""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.brokers import Mosquitto, broker_site, wait_until
+from glaucofed_clients.edge import setup
+from glaucofed_clients.edge.device import Device, make_reading
+from glaucofed_clients.site import Site
+from glaucofed_common.files import write_file
+from glaucofed_common.processes import end_with_parent
+
+FLEETS = 5  # processes that share the devices
+BURST = 20  # readings that a device records at once
+
+
+def run(readings="100000", devices="50", kills="45", seed="0") -> dict:
+    from glaucofed_clients.edge import overview
+
+    names = [f"d{number}" for number in range(int(devices))]
+    each, chance, start = int(readings) // len(names), random.Random(int(seed)), time.monotonic()
+    victims = [("bridge", "broker", "devices")[turn % 3] for turn in range(int(kills))]
+    chance.shuffle(victims)
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        folder = Path(scratch)
+        site = broker_site(folder / "site")
+        for name in names:
+            setup.add_device(site, name, folder / name)
+        write_file(folder / "quota", "0")
+        # Readings are released in equal shares: one before each kill, and a last one while the bridge is away.
+        shares = [each * turn // (len(victims) + 1) for turn in range(1, len(victims) + 2)]
+        broker = stack.enter_context(Mosquitto(site, queue=shares[0] * len(names) // 3))
+        bridge = stack.enter_context(_Process("bridge", folder))
+        fleets = [
+            stack.enter_context(_Process("fleet", folder, *names[n::FLEETS])) for n in range(min(FLEETS, len(names)))
+        ]
+
+        def stored() -> int:
+            return sum(state.stored for state in overview.devices(site))
+
+        overflow_at, unsettled_kills = len(victims) // 2, 0
+        for turn, share in enumerate(shares):
+            if turn == overflow_at:
+                bridge.restart()  # so that the broker knows its session, whatever was killed last
+                bridge.kill()
+                before = broker.overflows()
+                write_file(folder / "quota", str(share))
+                wait_until(lambda before=before: broker.overflows() > before, what="the queue to overflow")
+                bridge.start()
+                continue
+            before = stored()
+            write_file(folder / "quota", str(share))
+            wait_until(lambda before=before: stored() > before, what="readings to flow")
+            time.sleep(chance.uniform(0, 0.1))
+            victim = {"bridge": bridge, "broker": broker, "devices": chance.choice(fleets)}[
+                victims[turn - (turn > overflow_at)]
+            ]
+            victim.kill()
+            unsettled_kills += stored() < share * len(names)
+            victim.start()
+        total = each * len(names)
+        wait_until(lambda: stored() >= total, 300, "every reading", pause=0.2)
+        for fleet in fleets:
+            fleet.finish()
+        states = overview.devices(site)
+        return {
+            "readings": total,
+            "devices": len(names),
+            "kills": dict(Counter(victims)),
+            "kills_with_readings_under_way": unsettled_kills,
+            "overflows": broker.overflows(),
+            "stored": sum(state.stored for state in states),
+            "quarantined": sum(state.quarantined for state in states),
+            "missing": sum(state.missing + state.lost for state in states),
+            **_compare(site, names, each),
+            "seconds": round(time.monotonic() - start),
+        }
+
+
+def _patient_and_iop(name: str, number: int) -> tuple[str, float]:
+    return f"{name}-{number}", 10 + int(name[1:]) / 100 + number % 2999 / 100
+
+
+def _compare(site: Site, names: list[str], each: int) -> dict:
+    patients, values = zip(*(_patient_and_iop(name, number) for name in names for number in range(each)), strict=True)
+    exams = site.store.exams()
+    recorded = Counter(zip(site.store.pseudonyms(patients), values, strict=True))
+    found = Counter(zip(exams["patient"], exams["iop"], strict=True))
+    return {"absent": (recorded - found).total(), "extra": (found - recorded).total()}
+
+
+class _Process:
+    """This module in one of its roles. It says a line when it is at work, and another when it has finished."""
+
+    def __init__(self, *arguments) -> None:
+        self.command = [sys.executable, "-m", __name__, *map(str, arguments)]
+        self.quota, self.log = Path(arguments[1], "quota"), Path(arguments[1], "processes.log")
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            self.process = subprocess.Popen(self.command, cwd=Path(__file__).parent.parent, **pipes)
+        self._listen()
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
+    def finish(self) -> None:
+        """Wait until its outboxes are empty."""
+        write_file(self.quota, "end")
+        self._listen()
+
+    def _listen(self) -> None:
+        if not self.process.stdout.readline():
+            raise RuntimeError(f"{self.command} ended:\n{self.log.read_text()[-2000:]}")
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_) -> None:
+        self.kill()
+
+
+def _bridge(folder: Path) -> None:
+    from glaucofed_clients.edge.service import running
+
+    with running(Site.open(folder / "site")):
+        print(flush=True)
+        time.sleep(3600)
+
+
+def _fleet(folder: Path, *names: str) -> None:
+    with ExitStack() as stack:
+        devices = [stack.enter_context(Device(folder / name, "Simulated tonometer")) for name in names]
+        print(flush=True)
+        while (quota := (folder / "quota").read_text()) != "end":
+            for device in devices:
+                numbers = range(device.recorded, min(device.recorded + BURST, int(quota)))
+                if made := [_patient_and_iop(device.name, number) for number in numbers]:
+                    device.record(*(make_reading(who, {"iop": (iop, "mmHg")}, eye="right") for who, iop in made))
+            time.sleep(0.02)
+        for device in devices:
+            device.flush(60)
+    print(flush=True)
+
+
+if __name__ == "__main__":
+    end_with_parent()
+    {"bridge": _bridge, "fleet": _fleet}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
