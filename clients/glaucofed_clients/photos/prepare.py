@@ -1,21 +1,22 @@
-"""From a photo's file to what a network sees: a square around the disc, at one scale and in standard colours."""
+"""From a photo's file to what a network sees: a square around the disc, at one scale whatever the framing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Self
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy import ndimage
 
+from glaucofed_clients.images import decode_image
 from glaucofed_clients.photos.disc import DISC_CROP, Disc, find_disc
 from glaucofed_clients.photos.field import resized, retina
 from glaucofed_clients.photos.quality import DETAIL_SIZE, Unusable, check_detail, check_photo
+from glaucofed_common.errors import InputError
 from glaucofed_common.messages import Array
 
 LONGEST = 1024  # pixels; a larger photo is reduced first
-MARGIN = 1.25  # a prepared square over what a network sees of it: room to shift, turn and zoom
-Framing = Literal["disc", "retina"]
+WHOLE_RETINA = 0.13  # a disc's radius over a photo's width, below which the photo is no crop
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,22 @@ class Prepared:
     y: float
     side: float
 
+    @property
+    def shows_retina(self) -> bool:
+        return self.disc.radius < WHOLE_RETINA * max(self.field.shape)
+
+    def whole(self) -> Self:
+        """The same photo, with a square that holds all of it."""
+        height, width = self.field.shape
+        return replace(self, x=width / 2, y=height / 2, side=max(height, width))
+
     def cut(self, image: Array, size: int, margin: float = 1.0) -> Array:
         """The square of a uint8 image laid out like `photo`, at `size` pixels. Past its edge, it is mirrored."""
         half = margin * self.side / 2
         rows = _mirrored(round(self.y - half), round(self.y + half), image.shape[0])
         columns = _mirrored(round(self.x - half), round(self.x + half), image.shape[1])
-        return np.asarray(Image.fromarray(image[rows][:, columns]).resize((size, size), Image.Resampling.BICUBIC))
+        square = Image.fromarray(image.take(rows, axis=0).take(columns, axis=1))
+        return np.asarray(square.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=2))
 
     def square(self, size: int, margin: float = 1.0) -> Array:
         """The photo's square, with the black outside the field painted over: where a disc lies must not tell."""
@@ -62,22 +73,17 @@ def painted_over(square: Array, inside: Array) -> Array:
 
 def read_photo(path: str | Path) -> Array:
     try:
-        with Image.open(path) as image:
-            image.draft("RGB", (LONGEST, LONGEST))
-            photo = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
-    except (OSError, ValueError, Image.DecompressionBombError):
+        photo = np.asarray(decode_image(Path(path), at_least=LONGEST * 2 // 3).convert("RGB"))
+    except InputError:
         raise Unusable("the photo cannot be read") from None
     return resized(photo, LONGEST) if max(photo.shape) > LONGEST else photo
 
 
-def prepare(photo: Array, framing: Framing = "disc") -> Prepared:
-    """Raises `Unusable` for a photo that is blank, blurred, tiny or not of a fundus."""
+def prepare(photo: Array) -> Prepared:
+    """The square around the disc. Raises `Unusable` for a photo that is blank, blurred, tiny or not of a fundus."""
     photo, field = retina(photo)
     check_photo(photo, field)
     disc = find_disc(photo, field)
-    close = Prepared(photo, field, disc, disc.x, disc.y, disc.radius / DISC_CROP)
-    check_detail(close.square(DETAIL_SIZE))
-    if framing == "disc":
-        return close
-    height, width = field.shape
-    return Prepared(photo, field, disc, width / 2, height / 2, max(height, width))
+    prepared = Prepared(photo, field, disc, disc.x, disc.y, disc.radius / DISC_CROP)
+    check_detail(prepared.square(DETAIL_SIZE))
+    return prepared

@@ -1,0 +1,1 @@
+"""The imaging node: a CNN-LSTM over an eye's fundus photos."""

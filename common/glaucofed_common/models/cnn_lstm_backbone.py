@@ -1,0 +1,93 @@
+"""Any timm network as a source of feature maps.
+
+The rule for BatchNorm: its running statistics stay as they were pretrained. They are handed out once, and never
+updated, averaged or sent back. Its scale and shift are ordinary weights.
+"""
+
+import itertools
+import math
+from typing import Any, Self
+
+import timm
+import torch
+from timm.layers import BatchNormAct2d
+from timm.models import EfficientNet
+from torch import Tensor, nn
+
+from glaucofed_common.errors import InputError, suggest
+from glaucofed_common.settings.cnn_lstm import CnnLstmTask
+
+
+class FoldedConv(nn.Module):
+    """A convolution and its BatchNorm in one pass. Fixed statistics allow this in training too."""
+
+    def __init__(self, conv: nn.Conv2d, norm: BatchNormAct2d) -> None:
+        super().__init__()
+        self.conv, self.norm = conv, norm
+
+    def forward(self, images: Tensor) -> Tensor:
+        conv, norm = self.conv, self.norm
+        assert norm.running_mean is not None and norm.running_var is not None
+        scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+        weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+        return nn.functional.conv2d(images, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+
+
+class Backbone(nn.Module):
+    def __init__(self, task: CnnLstmTask, *, pretrained: bool = False) -> None:
+        """Only `pretrained` reaches the network, and only the server asks for it."""
+        super().__init__()
+        self.layers = list(task.layers)
+        self.net: Any = _create(task, pretrained)
+        try:
+            if self.layers:
+                self.net.prune_intermediate_layers(self.layers, prune_norm=True)
+            if isinstance(self.net, EfficientNet):
+                _fold(self.net)
+            with torch.no_grad():
+                self.shapes = [tuple(grid.shape[1:]) for grid in self.eval()(torch.zeros(1, 3, task.size, task.size))]
+        except (AssertionError, AttributeError, IndexError, RuntimeError) as error:
+            raise InputError(
+                f"task '{task.name}': {task.backbone} does not run with size = {task.size} and "
+                f"layers = {self.layers} ({error}); change either, or set `layers = []`"
+            ) from None
+
+    def train(self, mode: bool = True) -> Self:
+        """Always as in evaluation: no BatchNorm update, and no randomness that the run's seed does not set."""
+        return super().train(False)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """(photos, 3, size, size) to maps of (photos, channels, height, width), from early to late."""
+        images = images.to(next(self.parameters()).dtype, memory_format=torch.channels_last)
+        if self.layers:
+            return list(self.net.forward_intermediates(images, self.layers, stop_early=True, intermediates_only=True))
+        grid = self.net.forward_features(images)
+        if grid.ndim == 3:  # a transformer's tokens
+            tokens = grid[:, getattr(self.net, "num_prefix_tokens", 0) :]
+            return [tokens.mT.unflatten(2, (math.isqrt(tokens.shape[1]), -1))]
+        return [grid.permute(0, 3, 1, 2) if getattr(self.net, "output_fmt", "") == "NHWC" else grid]
+
+    def early_layer(self) -> nn.Module:
+        """The first depthwise convolution, as in the paper; where there is none, the first convolution."""
+        folded = {layer.conv: layer for layer in self.modules() if isinstance(layer, FoldedConv)}
+        convs = [layer for layer in self.modules() if isinstance(layer, nn.Conv2d)]
+        first = next((conv for conv in convs if conv.groups > 1), convs[0])
+        return folded.get(first, first)
+
+
+def _create(task: CnnLstmTask, pretrained: bool) -> nn.Module:
+    known = [*timm.list_pretrained(), *timm.list_models()]
+    if task.backbone not in known:
+        raise InputError(f"task '{task.name}': backbone: '{task.backbone}' is unknown; {suggest(task.backbone, known)}")
+    fixed = timm.get_pretrained_cfg_value(task.backbone, "fixed_input_size")
+    options: dict[str, Any] = {"img_size": task.size} if fixed else {}
+    return timm.create_model(task.backbone, pretrained=pretrained, num_classes=0, **options)
+
+
+def _fold(net: EfficientNet) -> None:
+    """In this family, which MobileNetV2 is of, a BatchNorm is declared right after the convolution that feeds it."""
+    for block in list(net.modules()):
+        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(block.named_children())):
+            if type(conv) is nn.Conv2d and conv.bias is None and isinstance(norm, BatchNormAct2d):
+                setattr(block, conv_name, FoldedConv(conv, norm))
+                setattr(block, norm_name, norm.act)

@@ -1,0 +1,109 @@
+"""From each photo's features to a log-odds per visit. Series lie end to end, so no padding is ever computed."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_sequence
+
+# A photo's features have one row per region. A row is NaN where the photo does not give it.
+DISC, VESSELS, WHOLE = slice(0, 3), 3, slice(4, 7)  # cup, rim and surround; along vessels; rings of the whole retina
+NEAR = slice(0, 4)
+REGIONS = 7
+CHANGES = 8  # directions in which change since the first visit is read
+WHOLE_SHARE = 0.65  # of the log-odds, for a photo like those that were trained on
+FAMILIAR, STRANGE = 1.5, 3.0  # mean squared z-score of a whole photo: its share falls to nothing between these
+DECAY = 2e-3
+
+
+@dataclass(frozen=True)
+class Visits:
+    features: Tensor  # (photos, ...), each series oldest first
+    lengths: tuple[int, ...]
+    years: Tensor  # (photos,), since the first visit of the series
+
+
+@dataclass(frozen=True)
+class Verdict:
+    logits: Tensor  # (photos,)
+    branches: Tensor  # (branches, photos): each is trained on its own, so that none leans on another
+    used: Tensor  # as `branches`: whether a photo has that branch
+
+
+class Recurrence(nn.Module):
+    """The paper's LSTMs of 16 and 8 units, with one output per visit."""
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.first, self.second, self.out = nn.LSTM(inputs, 16), nn.LSTM(16, 8), nn.Linear(8, 1)
+
+    def forward(self, inputs: Tensor, lengths: tuple[int, ...]) -> Tensor:
+        packed = pack_sequence(list(torch.arange(len(inputs), device=inputs.device).split(lengths)), False)
+        states = self.second(self.first(packed._replace(data=inputs[packed.data]))[0])[0].data
+        logits: Tensor = self.out(states)[packed.data.argsort(), 0]
+        return logits
+
+
+class PaperHead(nn.Module):
+    """The last feature map, flattened, straight into the LSTMs."""
+
+    def __init__(self, features: int) -> None:
+        super().__init__()
+        self.recurrence = Recurrence(features)
+
+    def forward(self, visits: Visits, prior: bool) -> Verdict:
+        # Unscaled, tens of thousands of inputs hold the gates shut from the first step.
+        logits = self.recurrence(visits.features * (256 / visits.features.shape[1]) ** 0.5, visits.lengths)
+        return Verdict(logits, logits[None], torch.ones_like(logits[None], dtype=torch.bool))
+
+    def decay(self) -> None:
+        """The paper has no weight decay."""
+
+
+class RegionHead(nn.Module):
+    """A linear verdict on each photo. From the second visit on, the LSTMs add what they make of the change."""
+
+    mean: Tensor
+    scale: Tensor  # one over the standard deviation; zero for a region that too few training patients had
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(REGIONS, channels))
+        self.register_buffer("scale", torch.zeros(REGIONS, channels))
+        self.disc, self.whole = nn.Linear(4 * channels, 1), nn.Linear(3 * channels, 1)
+        self.change = nn.Linear(3 * channels, CHANGES, bias=False)
+        self.recurrence = Recurrence(CHANGES + 3)
+        for layer in self.disc, self.whole, self.recurrence.out:
+            for parameter in layer.parameters():
+                nn.init.zeros_(parameter)
+        nn.init.zeros_(self.change.weight[0])
+
+    def forward(self, visits: Visits, prior: bool) -> Verdict:
+        present = ~visits.features[..., 0].isnan() & (self.scale[:, 0] > 0)
+        present[:, VESSELS] &= prior
+        z = torch.where(present[..., None], (visits.features - self.mean) * self.scale, 0)
+        strangeness = z[:, WHOLE].detach().square().mean(dim=(1, 2))
+        z = z / (3 * z.shape[2]) ** 0.5
+        disc, whole = self.disc(z[:, NEAR].flatten(1))[:, 0], self.whole(z[:, WHOLE].flatten(1))[:, 0]
+        shown = present[:, WHOLE].all(dim=1)
+        share = WHOLE_SHARE * shown * ((STRANGE - strangeness) / (STRANGE - FAMILIAR)).clamp(0, 1)
+        photo = torch.lerp(disc, whole, share)
+        history = self._history(z[:, DISC].flatten(1), photo.detach(), visits)
+        return Verdict(photo + history, torch.stack([disc, whole]) + history, torch.stack([present[:, 0], shown]))
+
+    def _history(self, z: Tensor, photo: Tensor, visits: Visits) -> Tensor:
+        if max(visits.lengths) == 1:
+            return torch.zeros_like(photo)
+        lengths = torch.tensor(visits.lengths, device=z.device)
+        first = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
+        later = torch.arange(len(z), device=z.device) > first
+        change = self.change(z - z[first])
+        gap = torch.where(later, visits.years - visits.years.roll(1), 0)
+        inputs = torch.column_stack([change, photo / 4, gap.log1p(), visits.years.log1p()])
+        return torch.where(later, change[:, 0] + self.recurrence(inputs, visits.lengths), 0)
+
+    def decay(self) -> None:
+        """Add the gradient of a ridge penalty on the weights that read features."""
+        for weight in self.disc.weight, self.whole.weight, self.change.weight:
+            if weight.grad is not None:
+                weight.grad.add_(weight.detach(), alpha=DECAY)
