@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 from pandas import DataFrame
@@ -116,10 +118,20 @@ class FusionNode:
         return Update(sums, cohort.evaluate(weights, others) | flow(cohort.exams, cohort.tested))
 
 
-def predict(model: Model, exams: DataFrame) -> DataFrame:
-    parts = {name: assess(part, exams) for name, part in fusion.unbundle(model).items()}
+def predict(model: Model, exams: DataFrame, cache: Path | None) -> DataFrame:
+    parts = {name: assess(part, exams, cache) for name, part in fusion.unbundle(model).items()}
     risks = np.column_stack([part["risk"].to_numpy(float) for part in parts.values()])
     fused = fusion.fuse(risks, float(model.weights["centre"][0]), model.weights["weights"])
-    notes = [[f"{name}: {note}" if note else "" for note in part["note"].fillna("")] for name, part in parts.items()]
-    joined = ["; ".join(filter(None, row)) for row in zip(*notes, strict=True)]
-    return DataFrame({"risk": fused, "note": joined}, index=exams.index)
+    remarks = zip(*(part["note"].fillna("") for part in parts.values()), strict=True)
+    notes = [_note(list(parts), gave, said) for gave, said in zip(np.isfinite(risks), remarks, strict=True)]
+    return DataFrame({"risk": fused, "note": notes}, index=exams.index)
+
+
+def _note(names: Sequence[str], gave: Array, remarks: Sequence[str]) -> str:
+    """Which inputs a risk rests on, if not on all, with their remarks. Without a risk: why each input gave none."""
+    speaking = gave if gave.any() else ~gave
+    said = [
+        f"{name}: {remark}" for name, speaks, remark in zip(names, speaking, remarks, strict=True) if speaks and remark
+    ]
+    basis = [] if speaking.all() else [f"rests on {' and '.join(compress(names, gave))} only"]
+    return "; ".join(basis + said)
