@@ -8,7 +8,7 @@ import torch
 
 from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.messages import Array, Arrays, Instruction, SumSpec
-from glaucofed_common.modelfolder import Card, Model
+from glaucofed_common.modelfolder import Card, Model, digest
 from glaucofed_common.models.cnn_lstm import CnnLstm, moments, moments_spec, probes, scaling
 from glaucofed_common.models.cnn_lstm_heads import Visits
 from glaucofed_common.models.hardware import device, seeded
@@ -52,6 +52,8 @@ def plan(task: CnnLstmTask, consortium: Consortium) -> Plan:
     network = _pretrained(task, consortium.run.seed)
     segmenter, details = _segmenter(consortium) if task.tries_prior else ({}, {})
     backbone = network.weights()
+    fixed = {name: array for name, array in (backbone | segmenter).items() if not name.startswith("head.")}
+    details["frozen_hash"] = digest(fixed)  # names a site's cache of features
     start = consortium.instruct("statistics", frozen=backbone | segmenter, values=details)
     arrays = network.trained() | (yield from _scaling(network, start, task))
     trainings = _Trainings(replace(start, arrays=arrays))

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from torch import Tensor, nn
 
 from glaucofed_clients.nodes.imaging.cohort import series_rows
 from glaucofed_clients.nodes.imaging.encoder import Encoder
-from glaucofed_clients.nodes.imaging.predict import encoder_of, one_series
+from glaucofed_clients.nodes.imaging.predict import CANNOT, one_series, predictor
 from glaucofed_clients.nodes.imaging.views import as_images, middle
 from glaucofed_clients.photos.prepare import Prepared
 from glaucofed_clients.photos.quality import Unusable
@@ -42,24 +43,25 @@ class Overlays:
     late: bytes
 
 
-def overlays(model: Model, exams: DataFrame, exam: int) -> Overlays:
+def overlays(model: Model, exams: DataFrame, exam: int, cache: Path | None = None) -> Overlays:
     """What raises the risk of the examination with this id. `exams` holds it, and its eye's earlier visits."""
     own = (exams["exam"] == exam).to_numpy() & exams["photo"].notna().to_numpy()
     if not own.any():
         raise InputError(f"examination {exam} has no photo")
     rows = next(rows for rows in series_rows(exams, exams["photo"].notna().to_numpy()) if own[rows].any())
     *earlier, last = rows[: own[rows].argmax() + 1]
-    encoder, prior, photos = encoder_of(model), bool(model.card.preference.matrix), exams["photo"].to_numpy()
+    ready, photos = predictor(model), exams["photo"].to_numpy()
+    encoder, history = ready.encoder, {}
     try:
         prepared = encoder.frame(photos[last])
     except Unusable as reason:
-        raise InputError(f"cannot assess: {reason}") from None
-    history = {}
+        raise InputError(f"{CANNOT}: {reason}") from None
     for row in earlier:
-        with suppress(Unusable), torch.no_grad():
-            history[row] = encoder.features([encoder.encode(encoder.frame(photos[row]), prior)])
+        with suppress(Unusable):
+            history[row] = ready.features(photos[row], cache)
     image = middle(as_images(encoder.square(prepared)[None]), encoder.task.size)
-    heat = grad_cam(encoder.network, image, list(history.values()), exams["day"].to_numpy(float)[[*history, last]])
+    with ready.lock:
+        heat = grad_cam(encoder.network, image, list(history.values()), exams["day"].to_numpy(float)[[*history, last]])
     shown = prepared.square(OVERLAY)
     return Overlays(_png(shown), _png(_painted(shown, heat["early"])), _png(_painted(shown, heat["late"])))
 

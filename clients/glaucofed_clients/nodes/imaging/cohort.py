@@ -1,8 +1,6 @@
 """A site's usable photos as series. Their encodings wait on disk, so memory does not grow with their number."""
 
-import io
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -11,10 +9,8 @@ from typing import Self
 import numpy as np
 from pandas import DataFrame
 
-from glaucofed_clients.nodes.imaging.encoder import Encoder
-from glaucofed_clients.photos.quality import Unusable
+from glaucofed_clients.nodes.imaging.cache import Encodings
 from glaucofed_common import splits
-from glaucofed_common.files import write_file
 from glaucofed_common.messages import Array
 from glaucofed_common.settings.cnn_lstm import Endpoint
 
@@ -47,11 +43,11 @@ class Cohort:
     usable: Array  # per row
 
     @classmethod
-    def encoded(cls, exams: DataFrame, encoder: Encoder, folder: Path) -> Self:
-        """Encodes the photos that `folder` lacks."""
+    def encoded(cls, exams: DataFrame, encodings: Encodings) -> Self:
+        """Encodes the photos that are new. Only those of training patients need varied views."""
         exams = exams[exams["photo"].notna()].reset_index(drop=True)
-        views = np.where(splits.parts(exams["draw"]) == splits.TRAIN, encoder.task.views, 0).tolist()
-        files = tuple(_stored(*photo, encoder, folder) for photo in zip(exams["photo"], views, strict=True))
+        views = np.where(splits.parts(exams["draw"]) == splits.TRAIN, encodings.encoder.task.views, 0)
+        files = tuple(map(encodings.for_training, exams["photo"], views.tolist()))
         return cls(exams, files, np.array([file.stat().st_size > 0 for file in files], bool))
 
     def series(self, endpoint: Endpoint, *parts: str) -> list[Series]:
@@ -73,17 +69,6 @@ class Reader:
 
     def __call__(self, series: Sequence[Series]) -> list[Array]:
         return [self._load(file) for one in series for file in one.files]
-
-
-def _stored(photo: str, views: int, encoder: Encoder, folder: Path) -> Path:
-    """A stored photo is named by its content. An empty file marks an unusable one."""
-    file = folder / f"{Path(photo).stem}-{views}.npy"
-    if not file.exists():
-        content = io.BytesIO()
-        with suppress(Unusable):
-            np.save(content, encoder.encode(encoder.frame(photo), encoder.task.tries_prior, views))
-        write_file(file, content.getvalue())
-    return file
 
 
 def endpoint_labels(exams: DataFrame, endpoint: Endpoint) -> Array:

@@ -1,6 +1,5 @@
 """The imaging node's answers to `plans.photos`."""
 
-import hashlib
 import zlib
 from collections.abc import Mapping
 from typing import cast
@@ -9,28 +8,25 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from glaucofed_clients.nodes.base import weight_update
+from glaucofed_clients.nodes.imaging.cache import Encodings
 from glaucofed_clients.nodes.imaging.cohort import Cohort, Series, labelled, patients
 from glaucofed_clients.nodes.imaging.encoder import Encoder
 from glaucofed_clients.nodes.imaging.final import finish, pooled_results
 from glaucofed_clients.nodes.imaging.training import Trainer, share
 from glaucofed_clients.site import Site
-from glaucofed_common import __version__
 from glaucofed_common.errors import Refusal
 from glaucofed_common.messages import Arrays, Instruction, Sum, Update
-from glaucofed_common.modelfolder import digest
 from glaucofed_common.models.cnn_lstm_heads import WHOLE
 from glaucofed_common.models.hardware import seeded
 from glaucofed_common.results import Results
 from glaucofed_common.settings.cnn_lstm import NO_PRIVACY, CnnLstmTask, Variant
 from glaucofed_common.splits import TRAIN, VALIDATION
 
-ENCODING_KEYS = {"backbone", "layers", "size", "recipe", "tune", "views", "whole_photo", "preferences"}
-
 
 class ImagingNode:
     def __init__(self, site: Site) -> None:
         self.site = site
-        self._warm: tuple[Arrays, Encoder, str] | None = None  # the frozen weights, their encoder, and its cache's name
+        self._warm: tuple[Arrays, Encoder] | None = None  # the latest frozen weights, and their encoder
 
     def answer(self, instruction: Instruction) -> Update:
         if instruction.privacy and _task(instruction).tune:
@@ -79,12 +75,9 @@ class ImagingNode:
     def _cohort(self, site: Site, instruction: Instruction) -> tuple[Encoder, Cohort]:
         task = _task(instruction)
         if self._warm is None or self._warm[0] is not instruction.frozen or self._warm[1].task != task:
-            fixed = {name: array for name, array in instruction.frozen.items() if not name.startswith("head.")}
-            recipe = f"{__version__} {task.model_dump_json(include=ENCODING_KEYS)} {digest(fixed)}"
-            encoder = Encoder.of(task, instruction.frozen, instruction.values)
-            self._warm = instruction.frozen, encoder, hashlib.sha256(recipe.encode()).hexdigest()[:16]
-        _, encoder, name = self._warm
-        return encoder, Cohort.encoded(site.exams(), encoder, site.cache / "photos" / name)
+            self._warm = instruction.frozen, Encoder.of(task, instruction.frozen, instruction.values)
+        encoder = self._warm[1]
+        return encoder, Cohort.encoded(site.exams(), Encodings.within(site.cache, encoder, instruction.values))
 
 
 def _task(instruction: Instruction) -> CnnLstmTask:

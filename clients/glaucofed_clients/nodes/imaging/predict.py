@@ -1,13 +1,20 @@
 """Risks from a photo model. A visit's risk rests on its photo and on the eye's earlier ones."""
 
+import operator
+import threading
+from collections import deque
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import cast
 
 import numpy as np
 import torch
 from pandas import DataFrame
 from scipy.special import expit
+from torch import Tensor
 
+from glaucofed_clients.nodes.imaging.cache import Encodings
 from glaucofed_clients.nodes.imaging.cohort import series_rows, years
 from glaucofed_clients.nodes.imaging.encoder import Encoder
 from glaucofed_clients.photos.quality import Unusable
@@ -16,32 +23,65 @@ from glaucofed_common.modelfolder import Model
 from glaucofed_common.models.cnn_lstm_heads import Visits
 from glaucofed_common.settings.cnn_lstm import CnnLstmTask
 
+CANNOT = "cannot assess"
 
-def encoder_of(model: Model) -> Encoder:
-    return Encoder.of(cast(CnnLstmTask, model.card.task), model.weights, model.card.details)
+
+@dataclass(frozen=True)
+class Predictor:
+    model: Model
+    encoder: Encoder
+    lock: threading.Lock = field(default_factory=threading.Lock)  # Grad-CAM hooks the backbone, so threads take turns
+
+    @property
+    def prior(self) -> bool:
+        return bool(self.model.card.preference.matrix)
+
+    def serves(self, model: Model) -> bool:
+        mine, theirs = self.model.weights.values(), model.weights.values()
+        return model.card == self.model.card and len(mine) == len(theirs) and all(map(operator.is_, mine, theirs))
+
+    @torch.no_grad()
+    def features(self, photo: str, cache: Path | None) -> Tensor:
+        """Of shape (1, ...). Raises `Unusable`."""
+        encoder = self.encoder
+        with self.lock:
+            if cache is None:
+                return encoder.features([encoder.encode(encoder.frame(photo), self.prior)])
+            stored = Encodings.within(cache, encoder, self.model.card.details)
+            return encoder.features([stored.for_prediction(photo, self.prior)])
+
+
+_recent: deque[Predictor] = deque(maxlen=3)
+
+
+def predictor(model: Model) -> Predictor:
+    """Building a network takes longer than reading a photo, so the latest few are kept."""
+    found = next((kept for kept in list(_recent) if kept.serves(model)), None)
+    if found is None:
+        found = Predictor(model, Encoder.of(cast(CnnLstmTask, model.card.task), model.weights, model.card.details))
+        _recent.append(found)
+    return found
 
 
 @torch.no_grad()
-def predict(model: Model, exams: DataFrame) -> DataFrame:
-    logits, notes = np.full(len(exams), np.nan), np.full(len(exams), "cannot assess: there is no photo", object)
+def predict(model: Model, exams: DataFrame, cache: Path | None = None) -> DataFrame:
+    """`cache` is the cache folder of the site whose store `exams` come from."""
+    logits, notes = np.full(len(exams), np.nan), np.full(len(exams), f"{CANNOT}: there is no photo", object)
     photos, days = exams["photo"].to_numpy(), exams["day"].to_numpy(float)
-    if series := series_rows(exams, exams["photo"].notna().to_numpy()):
-        encoder, prior = encoder_of(model), bool(model.card.preference.matrix)
-    for rows in series:
-        features = {}
+    for rows in series_rows(exams, exams["photo"].notna().to_numpy()):
+        ready, features = predictor(model), {}
         for row in rows:
             try:
-                features[row] = encoder.features([encoder.encode(encoder.frame(photos[row]), prior)])
-                notes[row] = ""
+                features[row], notes[row] = ready.features(photos[row], cache), ""
             except Unusable as reason:
-                notes[row] = f"cannot assess: {reason}"
+                notes[row] = f"{CANNOT}: {reason}"
         if usable := list(features):
             visits = one_series(list(features.values()), days[usable])
-            logits[usable] = encoder.network.head(visits, prior).logits.cpu().numpy()
+            logits[usable] = ready.encoder.network.head(visits, ready.prior).logits.cpu().numpy()
     line = model.card.details.get("calibration", {"slope": 1, "intercept": 0})
     return DataFrame({"risk": expit(line["slope"] * logits + line["intercept"]), "note": notes}, index=exams.index)
 
 
-def one_series(features: Sequence[torch.Tensor], days: Array) -> Visits:
+def one_series(features: Sequence[Tensor], days: Array) -> Visits:
     """From each visit's features, of shape (1, ...)."""
     return Visits(torch.cat(list(features)), (len(features),), features[0].new_tensor(years(days)))

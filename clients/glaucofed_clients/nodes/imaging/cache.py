@@ -1,0 +1,55 @@
+"""Photos' encodings on disk, so that no photo passes through a frozen backbone twice."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from glaucofed_clients.nodes.imaging.encoder import Encoder
+from glaucofed_clients.photos.quality import Unusable
+from glaucofed_common import __version__
+from glaucofed_common.files import write_file
+from glaucofed_common.messages import Array
+
+KEYS = {"backbone", "layers", "size", "recipe", "tune", "views", "whole_photo", "preferences"}  # that shape an encoding
+
+
+@dataclass(frozen=True)
+class Encodings:
+    """For a site's stored photos, which are named by their content."""
+
+    encoder: Encoder
+    folder: Path
+
+    @classmethod
+    def within(cls, cache: Path, encoder: Encoder, details: Mapping[str, Any]) -> Self:
+        recipe = f"{__version__} {encoder.task.model_dump_json(include=KEYS)} {details['frozen_hash']}"
+        return cls(encoder, cache / "photos" / hashlib.sha256(recipe.encode()).hexdigest()[:16])
+
+    def for_training(self, photo: str, views: int) -> Path:
+        """The file of an encoding with so many varied views. It is empty for an unusable photo."""
+        return self._write(self._file(photo, views), photo, self.encoder.task.tries_prior, views)
+
+    def for_prediction(self, photo: str, vessels: bool) -> Array:
+        """Raises `Unusable`."""
+        trained = (file for views in (0, self.encoder.task.views) if (file := self._file(photo, views)).exists())
+        file = next(trained, None) or self._write(self._file(photo, f"plain-{vessels:d}"), photo, vessels, 0)
+        if not file.stat().st_size:  # the reason is not kept, so it is found again
+            return self.encoder.encode(self.encoder.frame(photo), vessels)
+        return np.asarray(np.load(file))
+
+    def _file(self, photo: str, variant: object) -> Path:
+        return self.folder / f"{Path(photo).stem}-{variant}.npy"
+
+    def _write(self, file: Path, photo: str, vessels: bool, views: int) -> Path:
+        if not file.exists():
+            content = io.BytesIO()
+            with suppress(Unusable):
+                np.save(content, self.encoder.encode(self.encoder.frame(photo), vessels, views))
+            write_file(file, content.getvalue())
+        return file
