@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks.plain_tri_lstm import PlainTriLstm, draws
 from benchmarks.timing import side_by_side
-from glaucofed_common.models.network import Batch
+from glaucofed_common.models.tri_lstm_reading import single_visits
 from glaucofed_common.settings.tri_lstm import TriLstmTask
 
 BIOMARKERS = 17
@@ -49,9 +49,7 @@ def our_epoch(network, weights, optimiser, batches):
     """Train, and give the last batch's logits and losses."""
     generator = torch.Generator().manual_seed(0)
     for values, labels in batches:
-        valid = torch.ones(*labels.shape, 1, dtype=torch.bool)
-        batch = Batch(values[:, :, None], values.isfinite()[:, :, None], torch.zeros(valid.shape), valid)
-        output = network.forward(weights, batch, generator)
+        output = network.forward(weights, single_visits(values), generator)
         logits, loss = output.logits[..., 0], output.loss[..., 0]
         _step(optimiser, logits, loss, labels)
     return torch.stack([logits, loss], 1).detach()

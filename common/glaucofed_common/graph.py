@@ -11,7 +11,7 @@ from pydantic import Field
 
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.config import Strict
-from glaucofed_common.graph_definitions import Definitions, arithmetic
+from glaucofed_common.graph_definitions import Definitions, derived, tied
 from glaucofed_common.messages import Array
 from glaucofed_common.settings.biomarkers import DIFFERENCE
 
@@ -109,30 +109,30 @@ def members(categories: Mapping[str, str]) -> dict[str, list[str]]:
 def find_links(
     names: Sequence[str], rise: Array, group_rise: Array, error: Array, definitions: Definitions
 ) -> tuple[Link, ...]:
-    """Each biomarker's strongest source, if it is strong enough, and then the arithmetic links. Strongest first.
+    """Each biomarker's strongest source, if it is strong enough, and then every arithmetic link. Strongest first.
 
     `rise[i, j]` is the rise in loss on a hidden j when i is hidden too, and `error` its standard error.
     `group_rise[j]` is the rise when all of j's category is hidden. NaN marks what was not measured.
     """
-    formulas = arithmetic(names, definitions)
-    beyond_chance = np.where(rise > 3 * error, rise, -np.inf)
-    found = []
-    for target, source in enumerate(beyond_chance.argmax(axis=0)):
-        strength = beyond_chance[source, target]
-        if strength >= np.fmax(LEAST_RISE, group_rise[target] / 2):
-            found.append((round(float(strength), 4), names[source], names[target]))
-
-    links: dict[frozenset[str], Link] = {}
-    for strength, source, target in sorted(found, reverse=True):
-        links.setdefault(frozenset((source, target)), Link(source=source, target=target, strength=strength))
-    for name in names:
-        for term in definitions.get(name, ()):
-            if term in names:
-                links.setdefault(frozenset((term, name)), Link(source=term, target=name))
-    return tuple(
-        link.model_copy(update={"kind": "definitional", "formula": formulas[pair]}) if pair in formulas else link
-        for pair, link in links.items()
-    )
+    strong = (rise > 3 * error) & (rise >= np.fmax(LEAST_RISE, group_rise / 2))
+    findings = np.where(strong & ~tied(names, definitions), rise, 0)
+    links: dict[frozenset[int], Link] = {}
+    for target in np.argsort(-findings.max(axis=0), kind="stable"):
+        source = findings[:, target].argmax()
+        if strength := round(float(findings[source, target]), 4):
+            link = Link(source=names[source], target=names[target], strength=strength)
+            links.setdefault(frozenset((source, target)), link)
+    arithmetic = [
+        Link(
+            source=names[term],
+            target=names[result],
+            strength=round(float(rise[term, result]), 4) if rise[term, result] >= LEAST_RISE else None,
+            kind="definitional",
+            formula=f"{names[result]} follows from {', '.join(definitions[names[result]])}",
+        )
+        for term, result in np.argwhere(derived(names, definitions))
+    ]
+    return (*links.values(), *sorted(arithmetic, key=lambda link: -(link.strength or 0)))
 
 
 def build_graph(

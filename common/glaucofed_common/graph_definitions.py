@@ -1,9 +1,11 @@
 """Biomarkers that are arithmetic. A link that follows from a definition is no discovery."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
+
+import numpy as np
 
 from glaucofed_common.catalogue import Biomarker
+from glaucofed_common.messages import Array
 from glaucofed_common.settings.biomarkers import DIFFERENCE
 
 Definitions = Mapping[str, Sequence[str]]  # each biomarker that is arithmetic, and its terms
@@ -14,18 +16,13 @@ def definitions(names: Sequence[str], known: Mapping[str, Biomarker]) -> Definit
     return {**differences, **{name: known[name].arithmetic_of for name in names if name in known}}
 
 
-def arithmetic(names: Sequence[str], definitions: Definitions) -> dict[frozenset[str], str]:
-    """The pairs of `names` that a definition ties together, each with that definition in words.
+def derived(names: Sequence[str], definitions: Definitions) -> Array:
+    """(names, names) bool: whether the first is a term of the second."""
+    return np.array([[term != name and term in definitions.get(name, ()) for name in names] for term in names])
 
-    Besides a result and its terms, these are two terms (given the result, one tells about the other) and two results
-    that share a term.
-    """
-    formulas = {name: f"{name} follows from {', '.join(definitions[name])}" for name in names if definitions.get(name)}
-    pairs = {}
-    for name, formula in formulas.items():
-        tied = [name, *(term for term in definitions[name] if term in names)]
-        pairs |= dict.fromkeys(map(frozenset, combinations(tied, 2)), formula)
-    for first, second in combinations(formulas, 2):
-        if set(definitions[first]) & set(definitions[second]):
-            pairs.setdefault(frozenset((first, second)), f"{formulas[first]}; {formulas[second]}")
-    return pairs
+
+def tied(names: Sequence[str], definitions: Definitions) -> Array:
+    """(names, names) bool: a result and its term, two terms of one result, or two results that share a term."""
+    terms = derived(names, definitions)
+    shared = [[bool({*definitions.get(a, ())} & {*definitions.get(b, ())}) for b in names] for a in names]
+    return np.asarray(terms | terms.T | terms @ terms.T | shared)

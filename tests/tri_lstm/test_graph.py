@@ -42,7 +42,8 @@ def test_only_the_strongest_source_of_a_biomarker_is_linked():
 
 def test_arithmetic_is_never_a_finding():
     halves = "rnfl_superior", "rnfl_inferior"
-    assert links_of({halves: 0.5}) == {halves: "definitional"}  # given their average, one tells the other
+    assert links_of({(halves[0], "rnfl_average"): 0.5}) == {(halves[0], "rnfl_average"): "definitional"}
+    assert not links_of({("rnfl_average", halves[0]): 0.5, halves: 0.4})
     assert links_of({halves: 0.5}, names=halves) == {halves: "association"}
     difference = "iop", "iop_right_minus_left"
     assert links_of({difference: 0.5}, names=difference) == {difference: "definitional"}

@@ -12,7 +12,7 @@ from glaucofed_common.messages import Array
 from glaucofed_common.models.network import Batch, Network, Output, Parameter, Weights, WithLinearPath
 from glaucofed_common.models.tri_lstm import TriLstm, lstm_weights, uniform
 from glaucofed_common.models.tri_lstm_cells import take_turns
-from glaucofed_common.models.tri_lstm_reading import Visits, at_end, deal
+from glaucofed_common.models.tri_lstm_reading import Visits, at_end, deal, single_visits
 
 
 @dataclass(frozen=True)
@@ -81,21 +81,19 @@ class SequenceModels:
 
     def shares(self, held: Array) -> dict[str, Array]:
         return {
-            f"{name}.{key}": inputs.any() & parameter.mask(inputs[None])
+            f"{name}.{key}": inputs.any() * parameter.spread(inputs[None])
             for inputs, (name, parameters) in zip(held, self._parameters.items(), strict=True)
             for key, parameter in parameters.items()
         }
 
     def forward(self, weights: Weights, values: Tensor, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
-        values = values[:, :, None]
-        nothing = torch.zeros_like(values[..., 0])
-        batch = Batch(values.nan_to_num(), ~values.isnan(), nothing, nothing == 0)
+        batch = single_visits(values)
         outputs = [
             network.forward({key: weights[f"{name}.{key}"] for key in self._parameters[name]}, batch, generator)
             for name, network in self.networks.items()
         ]
         logits = torch.stack([output.logits for output in outputs])
-        losses = torch.stack([nothing if output.loss is None else output.loss for output in outputs])
+        losses = torch.stack([0 * batch.elapsed if output.loss is None else output.loss for output in outputs])
         return logits[:, None, ..., 0], losses[:, None, ..., 0]
 
 

@@ -8,6 +8,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from glaucofed_common.models.network import Batch
+
+
+def single_visits(z: Tensor) -> Batch:
+    """Z-scores (F, B, P), NaN where absent, as series of one visit each."""
+    values = z[:, :, None]
+    elapsed = torch.zeros_like(values[..., 0])
+    return Batch(values.nan_to_num(), ~values.isnan(), elapsed, elapsed == 0)
+
 
 @dataclass(frozen=True)
 class Reading:

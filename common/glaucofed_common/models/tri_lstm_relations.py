@@ -13,28 +13,30 @@ from glaucofed_common.models.tri_lstm_reading import at_end, deal
 READINGS_AT_ONCE = 1024
 
 
-def rises(weights: Weights, z: Array, categories: Sequence[str], rng: np.random.Generator) -> tuple[Array, Array]:
+def rises(
+    weights: Weights, z: Array, categories: Sequence[str], derived: Array, rng: np.random.Generator
+) -> tuple[Array, Array]:
     """Per row of `z` (rows, P), in nats: R (rows, P, P) and G (rows, P). NaN where a value is absent.
 
-    R[i, j] is the rise in loss on a hidden j when i is hidden too, and G[j] when all of j's category is. `weights`
-    are one member's.
+    R[i, j] is the rise in loss on a hidden j when i is hidden too, and G[j] when all of j's category is. Whatever is
+    `derived` (P, P) from i or j by arithmetic would give them away, so it is hidden throughout. `weights` are one
+    member's.
     """
     present = ~np.isnan(z)
     columns = np.flatnonzero(present.any(axis=0))
-    first, second = np.triu_indices(len(columns))
-    one = np.eye(len(columns), dtype=bool)
-    kinds, kind = np.unique(np.array(categories)[columns], return_inverse=True)
-    hidden = np.concatenate([one[first] | one[second], kind == np.arange(len(kinds))[:, None]])
-    narrowed = narrow(weights, torch.from_numpy(columns).to(weights["identity"].device))
-    losses = _losses(narrowed, z[:, columns], hidden, rng)
+    kinds, derived = np.array(categories)[columns], derived[np.ix_(columns, columns)]
+    target = np.eye(len(columns), dtype=bool) | derived
+    before = np.concatenate([derived[:, None] | target, target[None]])  # the last source is the category
+    after = np.concatenate([target[:, None] | target, (target | (kinds[:, None] == kinds))[None]])
+    hidden, case = np.unique(np.reshape([before, after], (-1, len(columns))), axis=0, return_inverse=True)
 
-    place = np.zeros(one.shape, int)
-    place[first, second] = place[second, first] = np.arange(len(first))
-    target = np.arange(len(columns))
-    alone = losses[:, place.diagonal(), target]
+    narrowed = narrow(weights, torch.from_numpy(columns).to(weights["identity"].device))
+    losses = _losses(narrowed, z[:, columns], hidden, rng)[
+        :, case.reshape(2, -1, len(columns)), np.arange(len(columns))
+    ]
+    change = losses[:, 1] - losses[:, 0]
     rise, group_rise = np.full((*z.shape, z.shape[1]), np.nan), np.full(z.shape, np.nan)
-    rise[:, columns[:, None], columns] = losses[:, place, target] - alone[:, None]
-    group_rise[:, columns] = losses[:, len(first) + kind, target] - alone
+    rise[:, columns[:, None], columns], group_rise[:, columns] = change[:, :-1], change[:, -1]
     return np.where(present[:, :, None] & present[:, None], rise, np.nan), np.where(present, group_rise, np.nan)
 
 

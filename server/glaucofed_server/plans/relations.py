@@ -1,10 +1,9 @@
 """The TRI-LSTM's plan: the biomarker plan, with one more round that gathers the consortium's decision graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.graph import (
     HEALTHY,
     IOP,
@@ -15,7 +14,7 @@ from glaucofed_common.graph import (
     find_links,
     members,
 )
-from glaucofed_common.graph_definitions import definitions
+from glaucofed_common.graph_definitions import Definitions, definitions
 from glaucofed_common.messages import Array, Arrays, SumSpec
 from glaucofed_common.settings.tri_lstm import TriLstmTask
 from glaucofed_server.plans.base import Consortium, Outcome, Plan
@@ -39,9 +38,11 @@ def plan(task: TriLstmTask, consortium: Consortium) -> Plan:
         "healthy": (2, count),
     }
     specs = {name: SumSpec(shape, -LIMIT, LIMIT) for name, shape in shapes.items()}
-    sums = (yield fit.instruct(RELATIONS, sums=specs, values={"categories": expected.categories})).sums
+    arithmetic = definitions(inputs, known)
+    values = {"categories": expected.categories, "definitions": arithmetic}
+    sums = (yield fit.instruct(RELATIONS, sums=specs, values=values)).sums
 
-    relations = _relations(expected, known, sums)
+    relations = _relations(expected, arithmetic, sums)
     healthy = fit.setup.mean[-1] + fit.setup.sd[-1] * _mean(sums["healthy"])
     outcome = yield from finish(fit, {RELATIONS: relations.model_dump(mode="json"), HEALTHY: _known(inputs, healthy)})
     assert outcome.model
@@ -52,10 +53,10 @@ def plan(task: TriLstmTask, consortium: Consortium) -> Plan:
     return Outcome(outcome.model, {**outcome.details, "graph": graph.model_dump(mode="json")})
 
 
-def _relations(expected: Relations, known: Mapping[str, Biomarker], sums: Arrays) -> Relations:
+def _relations(expected: Relations, arithmetic: Definitions, sums: Arrays) -> Relations:
     names = list(expected.categories)
     rise, group_rise = sums["rise"], sums["group_rise"]
-    links = find_links(names, _mean(rise), _mean(group_rise), _error(rise), definitions(names, known))
+    links = find_links(names, _mean(rise), _mean(group_rise), _error(rise), arithmetic)
     correlation = np.abs(_mean(sums["with_iop"]))
     helps = correlation >= np.fmax(LEAST_CORRELATION, 2.5 * _error(sums["with_iop"]))
     categories = np.array(list(expected.categories.values()))

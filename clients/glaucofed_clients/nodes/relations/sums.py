@@ -2,15 +2,18 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 from glaucofed_clients.nodes.tabular.arms import tested
 from glaucofed_clients.nodes.tabular.descent import Trainer
 from glaucofed_clients.nodes.tabular.study import Study
 from glaucofed_common import splits
 from glaucofed_common.graph import IOP, LARGEST_TERM, members
+from glaucofed_common.graph_definitions import derived
 from glaucofed_common.messages import Array, Instruction, Sum
 from glaucofed_common.models.hardware import device
 from glaucofed_common.models.network import as_tensors
+from glaucofed_common.models.tri_lstm_reading import single_visits
 from glaucofed_common.models.tri_lstm_relations import rises
 from glaucofed_common.scoring import standardise
 
@@ -22,7 +25,9 @@ SAMPLE_STREAM = 1101
 
 def relation_sums(trainer: Trainer, instruction: Instruction) -> dict[str, Sum]:
     study, setup = trainer.study, trainer.setup
-    inputs, categories = setup.layout.inputs, instruction.values["categories"]
+    inputs = setup.layout.inputs
+    categories = [instruction.values["categories"][name] for name in inputs]
+    terms = derived(inputs, instruction.values["definitions"])
     rows = _sample(study, len(inputs))
     if not len(rows):
         return {}
@@ -34,7 +39,7 @@ def relation_sums(trainer: Trainer, instruction: Instruction) -> dict[str, Sum]:
         weights = as_tensors({name: instruction.arrays[name][[member]] for name in trainer.parameters}, device())
         z = study.z(setup, member, rows[judges == member])
         if not np.isnan(z).all():
-            found = rises(weights, z, [categories[name] for name in inputs], instruction.rng(int(member)))
+            found = rises(weights, z, categories, terms, instruction.rng(int(member)))
             rise[judges == member], group_rise[judges == member] = found
 
     patient, sick = study.table.patient[rows], study.table.labels[rows] == 1
@@ -97,8 +102,9 @@ def _influences(trainer: Trainer, instruction: Instruction, z: Array, healthy: A
     row, node = np.nonzero(changed.any(axis=2))
     influences = np.full(changed.shape[:2], np.nan)
     if len(row):
-        shown = np.concatenate([z, np.where(changed[row, node], healthy, z[row])], dtype=np.float32)[None, :, None]
+        shown = np.concatenate([z, np.where(changed[row, node], healthy, z[row])], dtype=np.float32)[None]
         weights = as_tensors({name: instruction.arrays[name][[published]] for name in trainer.parameters}, device())
-        logits = trainer.forward(weights, np.zeros(1, int), np.zeros((shown.shape[1], 1), int), shown).ravel()
+        output = trainer.network.forward(weights, single_visits(torch.from_numpy(shown).to(device())), None)
+        logits = output.logits.cpu().numpy().ravel()
         influences[row, node] = logits[row] - logits[len(z) :]
     return influences
