@@ -27,5 +27,5 @@ def write_run(out, tasks, synthetic=True):
     """`tasks` gives each task's entry, less the keys that all have."""
     sites = {site for task in tasks.values() for site in task.get("sites", ())} or {"north"}
     run = Run.model_validate({"sites": [{"name": name} for name in sorted(sites)], "synthetic": synthetic})
-    usual = {"node": "tabular", "model": "mlp", "status": "done", "sites": {}}
+    usual = {"node": "tabular", "model": "mlp", "status": "done", "synthetic": synthetic, "sites": {}}
     write_results(out, new_results(run, "2026-01-01T00:00:00", {name: usual | task for name, task in tasks.items()}))

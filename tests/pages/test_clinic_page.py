@@ -23,8 +23,8 @@ def settle(clinic):
         ("/eyes/nobody/right", 404),
         ("/eyes/{slow}/left", 404),
         ("/eyes/{slow}/right?question=" + "x" * 501, 400),
-        ("/pictures/{slow}/1/photo", 404),
-        ("/pictures/{slow}/1/patient", 404),
+        ("/pictures/{slow}/1/photo/plain", 404),
+        ("/pictures/{slow}/1/patient/plain", 400),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -93,7 +93,7 @@ def test_the_report_opens_with_the_answer(out, browser, size):
         assert "The baseline wins" in page.locator(".verdict").nth(1).inner_text()
         assert page.locator("script, img").count() == 0
         text = page.text_content("body")
-        for expected in "Synthetic data", f"trained nothing: {MARKUP}", "ab" * 32, "attention / disc / share", "2.500":
+        for expected in "Synthetic data", f"trained nothing: {MARKUP}", "ab" * 32, "Attention / Disc / Share", "2.500":
             assert expected in text
         for link in page.locator("a").all():
             assert page.locator(link.get_attribute("href")).count() == 1

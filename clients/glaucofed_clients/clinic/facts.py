@@ -13,7 +13,7 @@ from glaucofed_clients.clinic import followup
 from glaucofed_clients.clinic.followup import FollowUp
 from glaucofed_clients.clinic.forecast import COURSES, Estimate, forecast
 from glaucofed_clients.clinic.record import Record, UnknownPatient
-from glaucofed_clients.clinic.risks import NO_MODEL, SOURCES, Driver, drivers, fill_risks, unassessed
+from glaucofed_clients.clinic.risks import NO_MODEL, Driver, drivers, fill_risks, source, unassessed
 from glaucofed_common.catalogue import Biomarker
 
 HORIZON = 2  # years after the last reading
@@ -40,6 +40,7 @@ class Visit:
     when: str  # its date, or else its place in the series
     label: int | None
     risk: Risk
+    assessed_by: Sequence[str]  # tasks
     photo: str | None
     angiogram: str | None
 
@@ -97,7 +98,7 @@ def eye_facts(record: Record, side: str | None = None, today: date | None = None
         raise UnknownPatient(f"this patient has no examination of the {side} eye, only of the {held} eye")
     leading, scored = unassessed(exams, "" if record.models else NO_MODEL), []
     for model in record.models:
-        own = assess(model, record.exams)
+        own = assess(model, record.exams, record.cache)
         leading = fill_risks(leading, model, own)
         scored.append(fill_risks(unassessed(exams, ""), model, own))
     eyes = followup.summarise(exams, record.devices, leading)
@@ -108,7 +109,7 @@ def eye_facts(record: Record, side: str | None = None, today: date | None = None
         rows = exams[exams["owner"] == owner].assign(risk=leading["risk"])
         rows = rows.sort_values(["recency", "risk"], na_position="first")
         rows["when"] = _whens(rows)
-        visits = _visits(record, rows, leading)
+        visits = _visits(record, rows, leading, scored)
         current = int(rows.index[rows["exam"] == eye["exam"]][0])
         risks = [_model_risk(record, rows, own, current) for own in scored]
         explained, behind = _explain(record, risks, current)
@@ -155,9 +156,9 @@ def _whens(rows: pd.DataFrame) -> list[str]:
 
 def _risk(record: Record, rows: pd.DataFrame, risks: pd.DataFrame, row: int) -> Risk:
     value, note, task, threshold = (risks.at[row, name] for name in ("risk", "note", "task", "threshold"))
-    source = next((SOURCES[model.card.task.node] for model in record.models if model.card.task.name == task), "")
+    reads = next((source(model) for model in record.models if model.card.task.name == task), "")
     exam, when = int(rows.at[row, "exam"]), rows.at[row, "when"]
-    return Risk(_known(value, float), note, task, source, _known(threshold, float), exam, when)
+    return Risk(_known(value, float), note, task, reads, _known(threshold, float), exam, when)
 
 
 def _model_risk(record: Record, rows: pd.DataFrame, own: pd.DataFrame, current: int) -> Risk:
@@ -173,13 +174,14 @@ def _explain(record: Record, risks: Sequence[Risk], current: int) -> tuple[Risk 
     return None, []
 
 
-def _visits(record: Record, rows: pd.DataFrame, leading: pd.DataFrame) -> list[Visit]:
+def _visits(record: Record, rows: pd.DataFrame, leading: pd.DataFrame, scored: list[pd.DataFrame]) -> list[Visit]:
     return [
         Visit(
             row.exam,
             row.when,
             _known(row.label, int),
             _risk(record, rows, leading, row.Index),
+            [own.at[row.Index, "task"] for own in scored if pd.notna(own.at[row.Index, "risk"])],
             _known(row.photo, str),
             _known(row.angiogram, str),
         )

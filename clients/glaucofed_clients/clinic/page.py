@@ -21,6 +21,7 @@ from glaucofed_clients.edge import overview
 from glaucofed_clients.site import Site
 from glaucofed_common.config import Strict, parse
 from glaucofed_common.errors import InputError, suggest
+from glaucofed_common.settings.unet import ImageKind
 from glaucofed_common.web.pages import render
 from glaucofed_common.web.serving import new_app
 
@@ -49,7 +50,7 @@ class ClinicPage:
         app.get("/devices")(self.devices)
         app.get("/eyes/{patient}/{side}")(self.eye)
         app.post("/eyes/{patient}/{side}/label")(self.label)
-        app.get("/pictures/{patient}/{exam}/{view}")(self.picture)
+        app.get("/pictures/{patient}/{exam}/{kind}/{view}")(self.picture)
         return app
 
     def _show(self, template: str, **values: object) -> HTMLResponse:
@@ -111,8 +112,8 @@ class ClinicPage:
         self.site.store.set_label(exams if form.exam == "all" else form.exam, value)
         return RedirectResponse(f"/eyes/{patient}/{side}?saved=1#visits", HTTPStatus.SEE_OTHER)
 
-    def picture(self, patient: str, exam: int, view: str) -> Response:
-        return Response(pictures.picture(self.site, patient, exam, view), media_type="image/jpeg")
+    def picture(self, patient: str, exam: int, kind: ImageKind, view: pictures.View) -> Response:
+        return Response(pictures.picture(self.site, patient, exam, kind, view), media_type="image/png")
 
     def devices(self) -> HTMLResponse:
         quarantine = overview.quarantine(self.site, QUARANTINED)

@@ -1,7 +1,11 @@
 """An eye's pictures: its photos with their overlays, and its decision graph."""
 
 import io
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from markupsafe import Markup
@@ -9,15 +13,24 @@ from PIL import Image
 
 from glaucofed_clients.clinic.facts import EyeFacts
 from glaucofed_clients.clinic.record import Record, UnknownPatient
+from glaucofed_clients.clinic.risks import site_models
 from glaucofed_clients.images import decode_image
 from glaucofed_clients.nodes.relations.eye import eye_graph
 from glaucofed_clients.nodes.vessel.segment import site_segmenter, vessel_map
 from glaucofed_clients.site import Site
 from glaucofed_common.graph import RELATIONS
 from glaucofed_common.graph_svg import draw
+from glaucofed_common.modelfolder import Model
+from glaucofed_common.settings.unet import ImageKind
+
+if TYPE_CHECKING:
+    from glaucofed_clients.nodes.imaging.attention import Overlays
+
+View = Literal["plain", "vessels", "early", "late"]
 
 SIZE = 768  # pixels along the longer side
 VESSEL_COLOUR = (0, 255, 255)
+_OVERLAYING = threading.Lock()  # a browser asks for many overlays at once, and each takes a core
 
 
 def decision_graph(record: Record, eye: EyeFacts) -> Markup | None:
@@ -29,30 +42,53 @@ def decision_graph(record: Record, eye: EyeFacts) -> Markup | None:
 
 
 def views(record: Record, eye: EyeFacts) -> dict[int, dict[str, str]]:
-    """By examination, the views that `picture` can draw, with their captions."""
-    found: dict[int, dict[str, str]] = {}
+    """By examination, what `picture` can draw, as "KIND/VIEW" with a caption."""
+    model = _photo_model(record.models)
+    found = {}
     for visit in eye.visits:
+        shown = {}
         if visit.photo:
-            found[visit.exam] = {"photo": "Photo", "photo-vessels": "Vessels"}
+            shown |= {"photo/plain": "Photo", "photo/vessels": "Vessels"}
+        if model and model.card.task.name in visit.assessed_by:
+            shown |= {"photo/early": "Grad-CAM, early layer", "photo/late": "Grad-CAM, last layer"}
         if visit.angiogram:
-            found.setdefault(visit.exam, {}).update({"angiogram": "Angiogram", "angiogram-vessels": "Vessels"})
+            shown |= {"angiogram/plain": "Angiogram", "angiogram/vessels": "Its vessels"}
+        if shown:
+            found[visit.exam] = shown
     return found
 
 
-def picture(site: Site, patient: str, exam: int, view: str) -> bytes:
-    """One view, as JPEG."""
+def picture(site: Site, patient: str, exam: int, kind: ImageKind, view: View) -> bytes:
+    """One view, as PNG."""
     exams = site.store.exams(patient)
-    kind, _, overlay = view.partition("-")
-    paths = exams.loc[exams["exam"] == exam, kind].dropna() if kind in ("photo", "angiogram") else []
-    if not len(paths) or overlay not in ("", "vessels"):
+    paths = exams.loc[exams["exam"] == exam, kind].dropna()
+    if paths.empty:
         raise UnknownPatient("no such picture is stored")
+    if view in ("early", "late"):
+        with _OVERLAYING:
+            drawn = _grad_cam(site, patient, exam, (site.store.revision(), *map(id, site_models(site))))
+        return drawn.early if view == "early" else drawn.late
     image = decode_image(Path(paths.iloc[0]), at_least=SIZE)
     image.thumbnail((SIZE, SIZE))
-    if overlay == "vessels":
-        mask = vessel_map(np.asarray(image), site_segmenter(site), kind) > 0.5
-        image = Image.fromarray(
-            np.where(mask[..., None], VESSEL_COLOUR, np.asarray(image.convert("RGB")) * 0.7).astype(np.uint8)
-        )
+    if view == "vessels":
+        with _OVERLAYING:
+            vessels = vessel_map(np.asarray(image), site_segmenter(site), kind) > 0.5
+        image = image.convert("RGB").point(lambda level: level * 0.7)
+        image.paste(VESSEL_COLOUR, mask=Image.fromarray(vessels))
     content = io.BytesIO()
-    image.save(content, "JPEG", quality=90)
+    image.save(content, "PNG", compress_level=1)
     return content.getvalue()
+
+
+def _photo_model(models: Sequence[Model]) -> Model | None:
+    return next((model for model in models if model.card.task.node == "imaging"), None)
+
+
+@lru_cache(maxsize=16)
+def _grad_cam(site: Site, patient: str, exam: int, _state: tuple[int, ...]) -> "Overlays":
+    from glaucofed_clients.nodes.imaging.attention import overlays  # torch is slow to import
+
+    model = _photo_model(site_models(site))
+    if model is None:
+        raise UnknownPatient("this site has no photo model, so there is no Grad-CAM")
+    return overlays(model, site.store.exams(patient), exam, site.cache)

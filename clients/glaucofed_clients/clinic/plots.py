@@ -1,6 +1,7 @@
 """The charts of an eye's page."""
 
 from collections.abc import Sequence
+from dataclasses import astuple
 from datetime import date
 
 from markupsafe import Markup
@@ -42,8 +43,8 @@ def _trend_chart(eye: EyeFacts, name: str, readings: Sequence[Reading]) -> Marku
     end = times[-1]
     if trend := eye.trends.get(name):
         end += HORIZON
-        path = zip(*((point.value, point.low, point.high) for point in (trend.present, trend.expected)), strict=True)
-        lines.append(Line("Forecast, 90%", (times[-1], end), *path, style=GREY, dashed=True))
+        middle, low, high = zip(astuple(trend.present), astuple(trend.expected), strict=True)
+        lines.append(Line("Forecast, 90%", (times[-1], end), middle, low, high, style=GREY, dashed=True))
     if name == "iop":
         lines.append(Line("Limit", (times[0], end), (eye.rules.high_iop,) * 2, style=GREY, dashed=True))
     ticks = None

@@ -31,6 +31,7 @@ class Record:
     models: Sequence[Model]
     rules: FollowUp
     biomarkers: Mapping[str, Biomarker]
+    cache: Path | None  # for what is computed from images; None where they are not to be kept
 
 
 def stored_record(site: Site, patient: str, task: str | None = None) -> Record:
@@ -40,7 +41,7 @@ def stored_record(site: Site, patient: str, task: str | None = None) -> Record:
     if exams.empty:
         raise UnknownPatient("no patient with that id is stored; give the clinic's own id, with any leading zeros")
     models = site_models(site, task)
-    return _record(site, with_vessels(site, models, exams, site.cache), devices, site.store.clinic_id(patient), models)
+    return _record(site, exams, devices, site.store.clinic_id(patient), models, site.cache)
 
 
 @contextmanager
@@ -64,11 +65,19 @@ def given_record(site: Site, visits: Sequence[Measurement], task: str | None) ->
         aside = [f"visit {entry.index + 1}: {entry.field}: {entry.reason}" for entry in rejected]
         if exams.empty:
             raise InputError("; ".join(["visits: there is no usable value or image", *aside]))
-        yield _record(site, with_vessels(site, models, exams, None), devices, None, models), aside
+        yield _record(site, exams, devices, None, models, None), aside
 
 
 def _record(
-    site: Site, exams: pd.DataFrame, devices: pd.DataFrame, clinic_id: str | None, models: Sequence[Model]
+    site: Site,
+    exams: pd.DataFrame,
+    devices: pd.DataFrame,
+    clinic_id: str | None,
+    models: Sequence[Model],
+    cache: Path | None,
 ) -> Record:
+    exams = with_vessels(site, models, exams, cache)
     devices = devices.assign(**dict.fromkeys(exams.columns.difference(devices.columns)))
-    return Record(exams, devices, clinic_id, models, site.section("follow_up", FollowUp), site.store.biomarkers())
+    return Record(
+        exams, devices, clinic_id, models, site.section("follow_up", FollowUp), site.store.biomarkers(), cache
+    )

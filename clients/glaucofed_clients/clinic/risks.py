@@ -15,9 +15,10 @@ from glaucofed_common import scoring
 from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.errors import InputError, suggest
 from glaucofed_common.modelfolder import CARD, Model, load_model
+from glaucofed_common.settings.cnn_lstm import CnnLstmTask
 
 NO_MODEL = "this site has no model yet"
-PRECEDENCE = ("fusion", "tabular", "imaging", "vessel")
+# By node, best informed first.
 SOURCES = {"fusion": "all sources joined", "tabular": "biomarkers", "imaging": "photos", "vessel": "vessels"}
 
 
@@ -47,9 +48,20 @@ def site_models(site: Site, task: str | None = None) -> list[Model]:
     return [named[task]]
 
 
-def _precedence(model: Model) -> tuple[int, bool]:
+def _precedence(model: Model) -> tuple[bool, int, bool]:
     task = model.card.task
-    return PRECEDENCE.index(task.node), task.model != "mlp"
+    return _endpoint(model) is not None, list(SOURCES).index(task.node), task.model != "mlp"
+
+
+def _endpoint(model: Model) -> str | None:
+    """What a photo model predicts, if that is not the usual label."""
+    task = model.card.task
+    return task.endpoint if isinstance(task, CnnLstmTask) and task.endpoint != "label" else None
+
+
+def source(model: Model) -> str:
+    """What a model reads, in words."""
+    return SOURCES[model.card.task.node] + (f", for the {_endpoint(model)} endpoint" if _endpoint(model) else "")
 
 
 def with_vessels(site: Site, models: Sequence[Model], exams: pd.DataFrame, cache: Path | None) -> pd.DataFrame:
@@ -66,13 +78,14 @@ def with_vessels(site: Site, models: Sequence[Model], exams: pd.DataFrame, cache
     return exams.assign(**measured.fillna(exams.reindex(columns=measured.columns)))
 
 
-def leading_risks(models: Sequence[Model], exams: pd.DataFrame) -> pd.DataFrame:
+def leading_risks(models: Sequence[Model], exams: pd.DataFrame, cache: Path) -> pd.DataFrame:
     """Per examination: `risk`, `note`, `task` and `threshold` of the first model that can assess it."""
     leading = unassessed(exams, "" if models else NO_MODEL)
     for model in models:
         waiting = leading["risk"].isna()
         if waiting.any():  # a model may read a patient's earlier visits and other eye
-            leading = fill_risks(leading, model, assess(model, exams[exams["patient"].isin(exams["patient"][waiting])]))
+            whole = exams[exams["patient"].isin(exams["patient"][waiting])]
+            leading = fill_risks(leading, model, assess(model, whole, cache))
     return leading
 
 
@@ -82,7 +95,8 @@ def unassessed(exams: pd.DataFrame, note: str) -> pd.DataFrame:
 
 def fill_risks(leading: pd.DataFrame, model: Model, scored: pd.DataFrame) -> pd.DataFrame:
     """Take `model`'s risks where there are none yet. Where it has none either, the first reason stays."""
-    scored = scored.assign(note=scored["note"].fillna(""), task=model.card.task.name, threshold=model.card.threshold)
+    note = scored["note"].fillna("").astype(str).str.replace("cannot assess: ", "")
+    scored = scored.assign(note=note, task=model.card.task.name, threshold=model.card.threshold)
     scored = scored.reindex(leading.index)
     taken = leading["risk"].isna() & (scored["risk"].notna() | (leading["note"] == "") & scored["task"].notna())
     return leading.mask(taken, scored[leading.columns], axis=0)

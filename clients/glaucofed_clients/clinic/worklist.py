@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from glaucofed_clients.assess import assess
 from glaucofed_clients.clinic import followup
 from glaucofed_clients.clinic.risks import NO_MODEL, leading_risks, site_models, unassessed, with_vessels
 from glaucofed_clients.site import Site
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 PENDING = "the risk is being computed"
 POLL_S, RETRY_S = 0.25, 30
 # How many patients are scored at a time: in the background, and while a request waits.
-BATCH, BATCH_WITH_IMAGES = 4000, 25
+BATCH, BATCH_WITH_IMAGES = 4000, 10
 AT_ONCE, IMAGES_AT_ONCE = 300, 4
 
 
@@ -46,7 +47,7 @@ def eye_rows(site: Site, patients: Sequence[str] | None, models: Sequence[Model]
     if models and images.sum() > most_images:
         risks = unassessed(exams, PENDING)
     else:
-        risks = leading_risks(models, with_vessels(site, models, exams, site.cache))
+        risks = leading_risks(models, with_vessels(site, models, exams, site.cache), site.cache)
     return followup.summarise(arranged, devices, risks).assign(images=images.groupby(arranged["owner"]).sum())
 
 
@@ -110,11 +111,18 @@ class Worklist:
 
     def _scored(self, patients: Sequence[str], models: Sequence[Model]) -> pd.DataFrame:
         try:
+            self._warm(patients[-BATCH_WITH_IMAGES:], models)
             return eye_rows(self.site, patients, models, np.inf)
         except Exception as error:  # one bad batch must not hold up the rest
             log.exception("the list of eyes could not be scored")
             note = str(error) if isinstance(error, Failure) else "the model failed; see the site's log"
             return _without_risks(eye_rows(self.site, patients, (), 0), note)
+
+    def _warm(self, patients: Sequence[str], models: Sequence[Model]) -> None:
+        """An eye's page asks every model. It opens quickly once they are built, and its photos are encoded."""
+        exams = self.site.store.exams(patients)
+        for model in models:
+            assess(model, exams, self.site.cache)
 
     def _follow(self, stop: threading.Event) -> None:
         pause = 0.0

@@ -1,6 +1,7 @@
 """Charts as SVG, for a page or a file. A series differs from the next by its dashes and marks, not by colour alone."""
 
 import io
+import math
 import re
 import threading
 import warnings
@@ -85,7 +86,8 @@ def svg(axes: Axes, title: str) -> Markup:
     """The finished chart. `title` is read out in its place."""
     figure, text = axes.figure, io.StringIO()
     assert isinstance(figure, Figure)
-    FigureCanvasSVG(figure).print_svg(text, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    FigureCanvasSVG(figure).print_svg(text, metadata=unsigned)  # type: ignore[no-untyped-call]
     body = re.sub(r'<g id="[^"]*"', "<g", text.getvalue().partition("<svg ")[2])
     size = "wide" if figure.get_figwidth() * 72 > NARROW + 1 else "compact"
     return Markup('<svg class="chart {}" role="img" aria-label="{}" ').format(size, printable(title)) + Markup(body)
@@ -102,7 +104,8 @@ def _legend_shape(names: Sequence[str], width: float) -> tuple[int, float]:
     if not names:
         return 1, 0
     columns = max(1, int(width // (min(max(map(len, names)), 44) * CHARACTER + 32)))
-    return columns, -(-len(names) // columns) * ROW + 4
+    rows = math.ceil(len(names) / columns)
+    return math.ceil(len(names) / rows), rows * ROW + 4
 
 
 def _legend(axes: Axes, handles: Mapping[str, Artist], columns: int) -> None:
@@ -197,7 +200,7 @@ def intervals(title: str, rows: Sequence[Interval], x_label: str, *, reference: 
 
 def _label(axes: Axes, x_label: str, y_label: str) -> None:
     """Labels and title at fixed places, which spares measuring every tick."""
-    width, height = axes.bbox.size * 72 / axes.figure.dpi
+    width, height = (pixels * 72 / axes.figure.dpi for pixels in axes.bbox.size)
     axes.set(xlabel=printable(x_label), ylabel=printable(y_label))
     axes.xaxis.set_label_coords(0.5, -19 / height)
     axes.yaxis.set_label_coords(-32 / width, 0.5)

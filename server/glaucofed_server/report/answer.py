@@ -7,7 +7,7 @@ from glaucofed_common.results import Figure
 from glaucofed_common.web import charts
 from glaucofed_common.web.pages import number
 from glaucofed_server.report.parts import Block, Cell, Chart, Table, title
-from glaucofed_server.report.reading import TaskResults
+from glaucofed_server.report.reading import ARMS, TaskResults
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,8 @@ def answer(name: str, task: TaskResults) -> Answer | None:
         {site: judge(task.figure(site, "gain", arm), metric, other) for site in task.sites}
         for arm, other in (("alone", "training alone"), ("baseline", "the simple baseline"))
     )
-    scores = {site: [task.figure(site, arm, task.headline) for arm in task.arms] for site in task.sites}
+    arms = [arm for arm in task.arms if arm in ARMS]
+    scores = {site: [task.figure(site, arm, task.headline) for arm in arms] for site in task.sites}
     rows: list[list[Cell]] = [
         [site, *figures, task.figure(site, "gain", "alone"), task.figure(site, "gain", "baseline")]
         for site, figures in scores.items()
@@ -64,13 +65,13 @@ def answer(name: str, task: TaskResults) -> Answer | None:
     if len(whole) > 1:
         means = [statistics.fmean(column) for column in zip(*whole, strict=True)]
         rows.append([f"Mean within {len(whole)} hospitals", *means, None, None])
-    header = ["Hospital", *map(title, task.arms), "Gain over alone", "Gain over baseline"]
+    header = ["Hospital", *map(title, arms), "Gain over alone", "Gain over baseline"]
     table = Table(f"{name}.answer", f"{metric}, with 95% intervals", header, rows)
 
     marks = [
-        charts.Interval(site, figure.value, figure.low, figure.high, title(arm), style)
+        charts.Interval(site, figure.value, figure.low, figure.high, title(arm), ARMS.index(arm))
         for site, figures in scores.items()
-        for style, (arm, figure) in enumerate(zip(task.arms, figures, strict=True))
+        for arm, figure in zip(arms, figures, strict=True)
         if figure and figure.value is not None
     ]
     gains = [

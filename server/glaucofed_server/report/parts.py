@@ -17,6 +17,8 @@ TITLES = {
     "brier": "Brier score",
     "sensitivity_at_95": "Sensitivity at 95% specificity",
     "global": "Global, unadapted",
+    "plain": "Without preference",
+    "p": "p",
 }
 
 

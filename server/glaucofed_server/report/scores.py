@@ -12,21 +12,22 @@ CURVES = {
 
 
 def curves(name: str, task: TaskResults) -> Block:
-    drawn, absent = [], {}
+    drawn, absent = [], []
     for site in task.sites:
         for kind, (heading, x_label, y_label) in CURVES.items():
             lines = []
-            for style, arm in enumerate(task.arms):
+            for style, arm in enumerate(ARMS):
                 curve = task.leaves.get((site, "curves", arm, kind))
-                if isinstance(curve, Curve) and curve.x and arm in ARMS:
+                if isinstance(curve, Curve) and curve.x:
                     lines.append(charts.Line(title(arm), curve.x, curve.y, style=style, marked=kind == "calibration"))
                 elif curve and curve.reason:
-                    absent[f"{heading} at {site}: {curve.reason}."] = None
+                    absent.append(f"{heading} at {site}: {curve.reason}.")
             if lines:
                 caption = f"{heading} at {site}"
                 chart = charts.lines(caption, lines, x_label, y_label, square=True)
                 drawn.append(Chart(f"{name}.{site}.{kind}", caption, chart))
-    return Block(name, drawn, [_metrics(name, task), _subgroups(name, task), _further(name, task)], list(absent))
+    tables = [_metrics(name, task), _subgroups(name, task), _further(name, task)]
+    return Block(name, drawn, tables, list(dict.fromkeys(absent)))
 
 
 def _metrics(name: str, task: TaskResults) -> Table:
@@ -53,23 +54,26 @@ def _subgroups(name: str, task: TaskResults) -> Table:
 
 def _further(name: str, task: TaskResults) -> Table:
     """Whatever a kind of task reports that no other table shows."""
+    paths = dict.fromkeys(
+        path[1:]
+        for path in task.leaves
+        if path[1] not in (*GROUPS, *task.arms) or (path[1] == "gain" and path[-1] not in ("alone", "baseline"))
+    )
     rows: list[list[Cell]] = [
-        [path[0], " / ".join(path[1:]), figure]
-        for path, figure in task.leaves.items()
-        if isinstance(figure, Figure)
-        and (path[1] not in (*GROUPS, *task.arms) or (path[1] == "gain" and path[-1] not in ("alone", "baseline")))
+        [" / ".join(map(title, path)), *(task.figure(site, *path) for site in task.sites)] for path in paths
     ]
-    return Table(f"{name}.further", "Further figures", ["Hospital", "Figure", "Value"], rows, folded=True)
+    note = "A gain is the federated model's score less that of the model named."
+    return Table(f"{name}.further", "Further figures", ["Figure", *task.sites], rows, note, folded=True)
 
 
 def learning(tasks: dict[str, TaskResults]) -> Block:
     drawn = []
     for name, task in tasks.items():
-        steps: dict[str, list[tuple[int, float]]] = {}
+        steps: dict[str, dict[int, float]] = {}
         for place, entry in enumerate(task.history, 1):
-            steps.setdefault(entry["step"], []).append((place, entry["loss"]))
+            steps.setdefault(entry["step"], {})[place] = entry["loss"]
         lines = [
-            charts.Line(title(step) if len(steps) > 1 else "", *zip(*points, strict=True), marked=len(points) < 25)
+            charts.Line(title(step) if len(steps) > 1 else "", [*points], [*points.values()], marked=len(points) < 25)
             for step, points in steps.items()
         ]
         if lines:

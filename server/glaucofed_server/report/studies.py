@@ -7,7 +7,7 @@ from markupsafe import Markup
 from glaucofed_common.graph_svg import draw
 from glaucofed_common.web import charts
 from glaucofed_server.report.data import biomarker_title
-from glaucofed_server.report.parts import Block, Cell, Chart, Table, title
+from glaucofed_server.report.parts import Block, Cell, Chart, Table
 from glaucofed_server.report.reading import TaskResults, as_figure
 
 RANKING = {
@@ -30,7 +30,7 @@ PAIRS = {
     "paper_p": "p, t-test over folds",
     "verdict": "Verdict",
 }
-TRIALS = {"form": "Form", "subject": "Subject", "effect": "Effect", "kept": "Kept"}
+EFFECTS = {"cnn_lstm": "Gain in AUC", "unet": "Gain in recall"}  # for other models it is the fall in loss
 
 
 def ranking(name: str, task: TaskResults) -> Block:
@@ -78,19 +78,21 @@ def relations(name: str, task: TaskResults) -> Block:
 def preferences(name: str, task: TaskResults) -> Block:
     chosen = task.preference
     held: list[list[Cell]] = [
-        *(
-            ["Matrix", f"{biomarker_title(target)}, from {biomarker_title(source)}", coefficient]
-            for target, sources in chosen.matrix.items()
-            for source, coefficient in sources.items()
-        ),
-        *(["Training", biomarker_title(subject), strength] for subject, strength in chosen.training.items()),
-        *(["Weight", biomarker_title(subject), factor] for subject, factor in chosen.weight.items()),
+        ["Matrix", f"{biomarker_title(target)}, from {biomarker_title(source)}", coefficient]
+        for target, sources in chosen.matrix.items()
+        for source, coefficient in sources.items()
     ]
+    for form, values in ("Training", chosen.training), ("Weight", chosen.weight):
+        held += [[form, biomarker_title(subject), value] for subject, value in values.items()]
     heading = f"Preference version {chosen.version}, which travels with the model"
+    effect = EFFECTS.get(task.model, "Fall in loss")
+    columns = {"form": "Form", "kept": "Kept", "effect": effect, "dice_change": "Change in Dice", "subject": "Subject"}
+    tested: list[list[Cell]] = [[site, gain] for site in task.sites if (gain := task.figure(site, "gain", "plain"))]
     return Block(
         name,
         tables=[
-            _records(f"{name}.preferences", "Candidates", TRIALS, task.preferences),
+            _records(f"{name}.preferences", "Candidates, on validation patients", columns, task.preferences),
+            Table(f"{name}.effect", "On test patients", ["Hospital", "Gain in AUC over no preference"], tested),
             Table(f"{name}.preference", heading, ["Form", "Subject", "Value"], held, folded=True),
         ],
     )
@@ -113,4 +115,4 @@ def _cell(value: Any) -> Cell:
             return ", ".join(map(str, value))
         case str() | int() | float() | None:
             return value
-    return title(str(value))
+    return str(value)
