@@ -129,6 +129,11 @@ def test_an_oversized_request_is_refused_before_its_body_is_read(link):
         stream.close()
 
 
+def test_endless_headers_are_cut_off(link):
+    with caller(link) as http, pytest.raises(httpx.HTTPError):
+        http.get(contact.HELLO, headers={"padding": "x" * 2**21}).raise_for_status()
+
+
 def test_a_flood_is_limited_and_shuts_out_nobody_else(link, tmp_path):
     with caller(link) as http:
         codes = [http.get(contact.HELLO).status_code for _ in range(100)]

@@ -72,7 +72,8 @@ def explained(server: Contact) -> Iterator[None]:
     except httpx.HTTPStatusError as error:
         raise _refusal(error.response) from None
     except httpx.HTTPError as error:
-        cause = certificate_fault(error, server) or f"{error or type(error).__name__}; `glaucofed site check` says why"
+        symptom = str(error).rstrip(".") or type(error).__name__
+        cause = certificate_fault(error, server) or f"{symptom}; `glaucofed site check` says why"
         raise Unreachable(f"cannot reach {server.address}: {cause}") from error
 
 

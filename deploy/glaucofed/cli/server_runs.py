@@ -51,7 +51,9 @@ def attend(server: Server, job: Job, out: Path | None, wait: bool) -> None:
     if ending.state != "cancelled" and (job.folder / FILE).exists():
         if out:
             shutil.copytree(job.folder, out, dirs_exist_ok=True)
-        show_results(read_results(job.folder), out or job.folder)
+        results = read_results(job.folder)
+        if any(task["status"] == "done" for task in results["tasks"].values()):
+            show_results(results, out or job.folder)
     if ending.state != "done":
         again = f"To go on from its last checkpoint: glaucofed server resume {server.folder} {job.name}"
         raise Failure(f"{ending.error or f'run {job.name} was cancelled'}\n{again}")

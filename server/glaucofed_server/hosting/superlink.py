@@ -49,6 +49,7 @@ def _web_server(app: ASGIApp, **tls: Any) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         interface="asgi3",
+        http="h11",  # the other parser sets no limit on a request's headers
         log_config=None,
         access_log=False,
         lifespan="off",
