@@ -36,19 +36,15 @@ def compare(
 
 
 def _show(console: Console, title: str, comparison: Mapping[str, Any]) -> None:
-    columns = "rank", "name", "AUC", "95% interval", "paper's AUC", "patients", "sites"
+    columns = "rank", "name", "like for like", "AUC (95% interval)", "paper's AUC", "patients"
     table = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for line in comparison["ranking"]:
-        auc, paper = line["auc"], line["paper_auc"]
-        figures = (
-            f"{auc['value']:.3f}",
-            "{low:.3f} to {high:.3f}".format(**auc),
-            f"{paper['value']:.3f}" if paper else "-",
-        )
-        table.add_row(str(line["rank"]), line["name"], *figures, str(line["patients"]), ", ".join(line["sites"]))
+        auc = "{value:.3f} ({low:.3f} to {high:.3f})".format(**line["auc"])
+        paper = f"{line['paper_auc']['value']:.3f}" if line["paper_auc"] else "-"
+        table.add_row(str(line["rank"]), line["name"], f"{line['ranked_by']:.3f}", auc, paper, str(line["patients"]))
     console.print(table, soft_wrap=False)
     for pair in comparison["pairs"]:
         console.print(pair["verdict"] if pair["differ"] else "{first} against {second}. {verdict}".format(**pair))
     for entrant in comparison["not_held"]:
         console.print("{name} is not held: {reason}.".format(**entrant))
-    console.print(" ".join(comparison["notes"]), soft_wrap=False)
+    console.print("", *comparison["notes"], "", sep="\n")

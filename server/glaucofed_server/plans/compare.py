@@ -23,8 +23,8 @@ NOTES = (
     "independent. Both are given for reference, and decide nothing here.",
 )
 UNEVEN = (
-    "The entrants were not all scored on the same patients. The ranking follows their paired differences, "
-    "so it need not follow the AUC column."
+    "The entrants were not all scored on the same patients. The ranking is like for like: it follows their paired "
+    "differences, and need not follow their own AUCs."
 )
 
 
