@@ -108,8 +108,9 @@ class Encoder:
         return self._tuned_features(recoloured(moved(images, size, PAPER_SHIFT, rng), rng))
 
     def _pooled(self, views: Tensor) -> Tensor:
-        """A fourth channel is the vessel map."""
-        return self.network.pool(self.network.maps(views[:, :3]), views[:, 3:] if views.shape[1] > 3 else None)
+        """A fourth channel is the vessel map. The colours get one layout, so that they round alike without it."""
+        maps = self.network.maps(views[:, :3].contiguous())
+        return self.network.pool(maps, views[:, 3:] if views.shape[1] > 3 else None)
 
     def _tuned_features(self, images: Tensor) -> Tensor:
         with fast_precision():

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+import timm
+import torch
+
+from glaucofed_clients.nodes.imaging.attention import grad_cam
+from glaucofed_common.config import parse
+from glaucofed_common.errors import InputError
+from glaucofed_common.models.cnn_lstm import CnnLstm, probes
+from glaucofed_common.models.cnn_lstm_backbone import Backbone
+from glaucofed_common.models.cnn_lstm_heads import REGIONS, VESSELS, WHOLE, PaperHead, RegionHead, Visits
+from glaucofed_common.settings.cnn_lstm import MOBILENET, CnnLstmTask
+
+
+def task(**keys):
+    return parse(CnnLstmTask, {"name": "photos", "node": "imaging", "model": "cnn_lstm", **keys}, "run.toml")
+
+
+def random_head(kind):
+    torch.manual_seed(0)
+    head, shape = (PaperHead(12), (12,)) if kind == "paper" else (RegionHead(5), (REGIONS, 5))
+    for tensor in head.parameters():
+        torch.nn.init.normal_(tensor, std=0.4)
+    if kind != "paper":
+        head.scale.fill_(1)
+    return head, torch.randn(23, *shape)
+
+
+def logits(head, features, lengths, prior=False, pace=1.0):
+    years = torch.cat([pace * torch.arange(length) for length in lengths])
+    return head(Visits(features[: sum(lengths)], lengths, years), prior).logits.detach().numpy()
+
+
+@pytest.mark.parametrize("kind", ["default", "paper"])
+def test_a_visit_depends_on_earlier_visits_of_its_eye_and_on_nothing_else(kind):
+    head, features = random_head(kind)
+    together = logits(head, features, (2, 20, 1))
+    for visits in 1, 2, 15, 20:
+        assert logits(head, features[2:], (visits,)) == pytest.approx(together[2 : 2 + visits], abs=1e-5)
+    assert logits(head, features[3:], (1,))[0] != pytest.approx(together[3], abs=1e-3)
+
+
+def test_the_time_between_visits_counts():
+    head, features = random_head("default")
+    slow, fast = logits(head, features, (3,), pace=2.0), logits(head, features, (3,), pace=0.1)
+    assert slow[0] == fast[0] and slow[2] != pytest.approx(fast[2], abs=1e-3)
+
+
+def test_without_the_preference_the_vessel_map_changes_nothing():
+    head, features = random_head("default")
+    unmapped = features.clone()
+    unmapped[:, VESSELS] = torch.nan
+    assert np.array_equal(logits(head, features, (4,)), logits(head, unmapped, (4,)))
+    assert not np.array_equal(logits(head, features, (4,), prior=True), logits(head, features, (4,)))
+
+
+def test_a_whole_photo_unlike_those_trained_on_leaves_the_verdict_to_the_disc():
+    head, features = random_head("default")
+    strange, cropped = features.clone(), features.clone()
+    strange[:, WHOLE] += 3
+    cropped[:, WHOLE] = torch.nan
+    assert logits(head, strange, (1,)) == logits(head, cropped, (1,)) != logits(head, features, (1,))
+
+
+def test_folding_batchnorm_keeps_the_pretrained_network_and_its_statistics():
+    images, backbone = probes(2, 64).cpu(), Backbone(task(recipe="paper", size=64), pretrained=True).train()
+    before = {name: buffer.clone() for name, buffer in backbone.named_buffers()}
+    plain = timm.create_model(MOBILENET, pretrained=True).eval()
+    torch.testing.assert_close(backbone(images)[0], plain.forward_features(images), atol=2e-3, rtol=1e-3)
+    assert before and all(buffer.equal(before[name]) for name, buffer in backbone.named_buffers())
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size", "layers"),
+    [
+        ("resnet10t", 64, [2, 3]),
+        ("convnext_atto", 64, []),
+        ("test_vit", 64, []),
+        ("swin_tiny_patch4_window7_224", 64, []),
+    ],
+)
+def test_other_timm_families_give_features_and_heat(backbone, size, layers):
+    network = CnnLstm(task(backbone=backbone, size=size, layers=layers))
+    network.head.disc.reset_parameters()
+    network.head.scale.fill_(1)
+    assert network.pool(network.maps(probes(2, size))).shape == (2, REGIONS, network.channels)
+    heats = grad_cam(network, probes(1, size), [], np.zeros(1))
+    assert all(heat.shape == (size, size) and heat.max() in (0, 1) for heat in heats.values())
+    assert heats["early"].any() or heats["late"].any()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"backbone": "resnet18x"}, "did you mean 'resnet18"),
+        ({"backbone": "hf-hub:someone/net"}, "backbone"),
+        ({"backbone": MOBILENET, "layers": [9]}, "layers"),
+        ({"recipe": "paper", "tune": False}, "tune"),
+        ({"endpoint": "disk"}, "did you mean 'disc'"),
+    ],
+)
+def test_a_wrong_key_is_named(keys, message):
+    with pytest.raises(InputError, match=message):
+        CnnLstm(task(**keys))
