@@ -1,10 +1,11 @@
 """A site's finished models. `models/TASK` links to the version in use, and every earlier version is kept."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from glaucofed_common.errors import InputError, suggest
-from glaucofed_common.modelfolder import CARD, Model, load_model, save_model
+from glaucofed_common.modelfolder import CARD, Model, card_entries, load_model, save_model
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,12 @@ class Shelf:
         return int((self.folder / task).resolve().name)
 
     def publish(self, model: Model) -> int:
-        """Keep a model as the next version of its task, and use it from now on."""
+        """Keep a model as the next version of its task, and use it from now on. A repeated step adds no version."""
         task = model.card.task.name
-        version = max(self.versions(task), default=0) + 1
-        save_model(model, self.folder / ".versions" / task / str(version))
+        version = max(self.versions(task), default=0)
+        if not (version and _same(model, self.folder / ".versions" / task / str(version))):
+            version += 1
+            save_model(model, self.folder / ".versions" / task / str(version))
         self.use(task, version)
         return version
 
@@ -42,3 +45,7 @@ class Shelf:
         link.unlink(missing_ok=True)
         link.symlink_to(Path(".versions", task, str(version)), target_is_directory=True)
         link.replace(self.folder / task)
+
+
+def _same(model: Model, folder: Path) -> bool:
+    return bool(json.loads((folder / CARD).read_bytes()) == card_entries(model))

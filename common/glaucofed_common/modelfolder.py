@@ -55,15 +55,17 @@ def digest(arrays: Arrays) -> str:
     return hashlib.sha256(pack_arrays(arrays)).hexdigest()
 
 
+def card_entries(model: Model) -> dict[str, Any]:
+    return {"format": FORMAT, "hash": model.hash, **model.card.model_dump(mode="json")}
+
+
 def save_model(model: Model, folder: Path) -> None:
     """The card is written last and names the hash of its weights, so a half-written folder never loads."""
     for name, tensor in model.weights.items():
         if not np.isfinite(tensor).all():
             raise Failure(f"task '{model.card.task.name}': tensor {name} is not finite, so the model was not saved")
-    blob = pack_arrays(model.weights)
-    write_file(folder / WEIGHTS, blob)
-    card = model.card.model_dump(mode="json")
-    write_json(folder / CARD, {"format": FORMAT, "hash": hashlib.sha256(blob).hexdigest(), **card})
+    write_file(folder / WEIGHTS, pack_arrays(model.weights))
+    write_json(folder / CARD, card_entries(model))
 
 
 def load_model(folder: Path) -> Model:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,9 +16,13 @@ Event = Literal["run_started", "task_started", "round", "problem", "task_done", 
 
 
 def read_events(folder: Path) -> list[dict[str, Any]]:
-    """The events so far. A line that is still being written is left out."""
+    """The events so far. A line that is still being written, or that a power cut tore, is left out."""
     text = (folder / EVENTS).read_text(encoding="utf-8") if (folder / EVENTS).exists() else ""
-    return [json.loads(line) for line in text.split("\n")[:-1]]
+    events = []
+    for line in text.splitlines():
+        with suppress(ValueError):
+            events.append(json.loads(line))
+    return events
 
 
 def announce(event: str, **facts: Any) -> dict[str, Any]:

@@ -21,8 +21,9 @@ from glaucofed_common.web.pages import render
 from glaucofed_common.web.serving import Listener
 
 STORED = {
-    "store.db": "Measurements, dates, sex, labels, device readings and the privacy ledger, under keyed pseudonyms. "
+    "store.sqlite": "Measurements, dates, sex, labels, device readings and the privacy ledger, under keyed pseudonyms. "
     "The clinic's ids and quarantined payloads are encrypted. No names or birth dates.",
+    "sources": "Source files that an import wrote: the names of columns and folders.",
     "images": "Photos, angiograms and masks without their metadata. They are not encrypted.",
     "keys": "The site's key for pseudonyms and ids, its node and signing keys, passwords, tokens and masking secrets.",
     "cache": "Features and scores of single patients, and frozen weights. Erasing a patient empties it.",
@@ -65,7 +66,7 @@ def review_page(site: Site) -> str:
         kept_back=sorted(set(site.store.exams().columns) & set(site.store.biomarkers()) - set(site.exams().columns)),
         peers=masker.known_peers(),
         ledger=read_ledger(site),
-        stored=[_stored(path) for path in sorted(site.folder.iterdir()) if not path.name.startswith("store.db-")],
+        stored=[_stored(path) for path in sorted(site.folder.iterdir()) if not path.name.startswith("store.sqlite-")],
         replies=len(entries),
         broken=broken,
         sent=sorted(Counter((entry["task"], entry["masked"]) for entry in steps).items()),
