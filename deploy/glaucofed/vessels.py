@@ -14,7 +14,6 @@ from glaucofed_clients.nodes.vessel.derive import analyse
 from glaucofed_clients.nodes.vessel.measures import MEASURES
 from glaucofed_clients.nodes.vessel.segment import Segmenter
 from glaucofed_clients.nodes.vessel.view import read_image
-from glaucofed_clients.photos.quality import Unusable
 from glaucofed_common.errors import InputError
 from glaucofed_common.files import csv_text, write_file
 from glaucofed_common.messages import Array
@@ -47,7 +46,7 @@ def segment_files(
     for path, name in zip(paths, names, strict=True):
         try:
             found = analyse(read_image(path), segmenter, kind)
-        except Unusable as reason:
+        except InputError as reason:
             rows.append({"image": str(path), "note": f"cannot assess: {reason}"})
             continue
         write_file(out / name, _png(found.mask), durable=False)
@@ -57,7 +56,7 @@ def segment_files(
             {"image": str(path), "mask": name, "kind": found.kind, "method": method, "note": found.note} | values
         )
     if not any("mask" in row for row in rows):
-        raise InputError(f"{paths[0] if paths else 'images'}: cannot be read; name PNG, JPEG or TIFF images")
+        raise InputError("\n".join(str(row["note"]) for row in rows) or "name at least one image")
     write_file(out / TABLE, csv_text(COLUMNS, ([row.get(column) for column in COLUMNS] for row in rows)))
     return DataFrame(rows, columns=COLUMNS)
 

@@ -17,6 +17,7 @@ from glaucofed_common.models.hardware import device, fast_precision, seeded
 from glaucofed_common.settings.unet import IMAGE_KINDS, ImageKind
 
 STRIDE = 8  # of the coarsest level: an input's sides are multiples of this
+MARGIN = 16  # blank pixels around an image: training shows an image's edge against blank, not against nothing
 
 
 class Conv(nn.Module):
@@ -72,10 +73,11 @@ class UNet(nn.Module):
     def segment(self, plane: Array, kind: ImageKind) -> Array:
         """The probability of vessel for one plane (height, width): the mean over it and its half turn."""
         height, width = plane.shape
-        padded = functional.pad(torch.tensor(plane, device=device()), (0, -width % STRIDE, 0, -height % STRIDE))
+        margins = MARGIN, MARGIN + -width % STRIDE, MARGIN, MARGIN + -height % STRIDE
+        padded = functional.pad(torch.tensor(plane, device=device()), margins)
         upright = self(padded[None, None], kind).sigmoid()
         turned = self(padded.flip(0, 1)[None, None], kind).sigmoid().flip(2, 3)
-        return np.asarray(((upright + turned) / 2)[0, 0, :height, :width].cpu())
+        return np.asarray(((upright + turned) / 2)[0, 0, MARGIN : MARGIN + height, MARGIN : MARGIN + width].cpu())
 
 
 def _doubled(features: Tensor) -> Tensor:

@@ -21,13 +21,13 @@ class UnetTask(Task):
     steps: int = Field(16, ge=1, le=10_000)  # per round, at each site
     batch: int = Field(8, ge=1, le=256)  # patches per step
     size: int = Field(SIZE, ge=96, le=2048)  # pixels across a photo's field of view, as the network sees it
-    width: int = Field(32, ge=4, le=128)  # channels at the finest level
-    learning_rate: float = Field(0.02, gt=0, le=1)
+    width: int = Field(48, ge=4, le=128)  # channels at the finest level
+    learning_rate: float = Field(0.035, gt=0, le=1)
 
     @property
     def patch(self) -> int:
         """The side of a training patch, in pixels."""
-        return min(96, self.size // 24 * 8)
+        return min(96, self.size // 32 * 8)
 
     @property
     def first_part(self) -> int:

@@ -107,20 +107,23 @@ def write_consortium(
     seed: int = 0,
     visits: int = 2,
     photographed: int = 60,
+    pictured_visits: int | None = None,
     size: int = 192,
     tasks: Sequence[Mapping[str, Any]] = TASKS,
 ) -> Path:
     """Write three hospitals that hold different biomarkers and pictures, and give the path of their run file.
 
-    Each has `patients` patients, of whom the first `photographed` have pictures at every visit.
+    Each has `patients` patients, of whom the first `photographed` have pictures: at their last
+    `pictured_visits` visits, or else at all.
     """
     for name, (lacking, pictures) in MEMBERS.items():
         held = [biomarker for biomarker in BIOMARKERS if CATALOGUE[biomarker].category not in lacking]
         table = cohort(patients, seed, hospital=name, visits=visits, biomarkers=held)
         hidden = truth(patients, seed, hospital=name, visits=visits).head(photographed * 2 * visits)
+        hidden = hidden.groupby(["patient", "eye"]).tail(pictured_visits or visits)
         (images := folder.resolve() / name).mkdir(parents=True, exist_ok=True)
         paths = [_draw(row, find_hospital(name), images, pictures, size) for row in hidden.itertuples()]
-        write_source(table.join(pd.DataFrame(paths)), folder / f"{name}.toml")
+        write_source(table.join(pd.DataFrame(paths, hidden.index)), folder / f"{name}.toml")
     sites = [{"name": name, "sources": [f"{name}.toml"]} for name in MEMBERS]
     run = {"seed": seed, "synthetic": True, "sites": sites, "tasks": [dict(task) for task in tasks]}
     write_file(folder / "run.toml", NOTICE + tomli_w.dumps(run), durable=False)

@@ -35,6 +35,7 @@ DEFINITIONS = {
     "rnfl_asymmetry": "rnfl_superior - rnfl_inferior",
     "gcc_average": "(gcc_superior + gcc_inferior) / 2",
     "gcc_asymmetry": "gcc_superior - gcc_inferior",
+    "gcipl_average": "(gcipl_superior + gcipl_inferior) / 2",
     "rim_area": "disc_area * (1 - cup_disc_area)",
 }
 
@@ -61,10 +62,13 @@ LOADINGS = {
     "cup_disc_area": (0.66, 0.92),
     "cup_disc_vertical": (0.68, 0.88),
     "cup_disc_horizontal": (0.58, 0.85),
+    "minimum_rim_width": (-0.68, -0.7),
     "disc_area": (0, 0),
     "cup_volume": (0.45, 0.25),
     "gcc_superior": (-0.64, -0.75),
     "gcc_inferior": (-0.68, -0.75),
+    "gcipl_superior": (-0.62, -0.75),
+    "gcipl_inferior": (-0.66, -0.75),
     "gcc_flv": (0.45, 0.25),
     "gcc_glv": (0.65, 0.8),
     "macular_thickness": (-0.25, 0),

@@ -13,6 +13,7 @@ from glaucofed_clients.nodes.vessel.view import View, is_grey, look, read_image
 from glaucofed_clients.photos.disc import Disc, find_disc
 from glaucofed_clients.photos.quality import SMALLEST, Unusable, check_photo
 from glaucofed_clients.site import Site
+from glaucofed_common.errors import InputError
 from glaucofed_common.files import write_file
 from glaucofed_common.messages import Array
 from glaucofed_common.modelfolder import Model
@@ -86,7 +87,7 @@ def derive(exams: DataFrame, model: Model | None, cache: Path | None = None) -> 
 def _measures(path: str, segmenter: Segmenter, kind: ImageKind) -> dict[str, float]:
     try:
         return analyse(read_image(path), segmenter, kind).measures
-    except Unusable:
+    except InputError:
         return {}
 
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from glaucofed_common.models.unet import UNet
 
 # Per kind of image: the ridge filter's scales in pixels at the default size, and the response that marks a vessel.
-RIDGES = {"photo": ((2.5, 4.0), 0.47), "angiogram": ((2.0, 3.2), 0.62)}
+RIDGES = {"photo": ((2.5, 4.0), 0.47), "angiogram": ((2.0, 3.2), 0.6)}
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy import ndimage
 
+from glaucofed_clients.images import decode_image
 from glaucofed_clients.photos.disc import find_disc
 from glaucofed_clients.photos.field import bounds, locate, resized
-from glaucofed_clients.photos.quality import Unusable
 from glaucofed_common.messages import Array
 from glaucofed_common.settings.unet import ImageKind
 
@@ -36,8 +36,10 @@ class View:
         """
         grey = rescale(self.image[..., channel], self.working)
         reach = max(round(max(self.working) / 18), 5)
-        edge = "constant" if self.field.mean() < UNFRAMED else "nearest"
-        inside = ndimage.minimum_filter(rescale(self.field, self.working) > 0.99, reach // 5 | 1, mode=edge)
+        if self.kind == "angiogram":  # here brightness is flow, and tells large vessels from capillaries
+            flow = grey - _smooth(grey, 2 * reach)
+            return np.asarray(flow / (flow.std() + 1), np.float32)
+        inside = self._clear_of_edge(reach)
         if not inside.any():
             return np.zeros(self.working, np.float32)
         weight = np.maximum(_smooth(inside.astype(np.float32), reach), 1e-3)
@@ -45,8 +47,15 @@ class View:
         detail = inside * (grey - background) / (background + 0.5 * background[inside].mean() + 1)
         nearby = np.maximum(_smooth(np.abs(detail), 2 * reach) / weight, 0)
         spread = 0.6 * (nearby + np.abs(detail[inside]).mean()) + 0.004  # the floor keeps a blank image blank
-        sign = 1 if self.kind == "angiogram" else -1
-        return np.asarray(sign * 2 * np.arcsinh(detail / spread / 2), np.float32)
+        return np.asarray(-2 * np.arcsinh(detail / spread / 2), np.float32)
+
+    def _clear_of_edge(self, reach: int) -> Array:
+        """The field at the standard scale, less the dark pixels along its edge, which would drown the vessels."""
+        edge = "constant" if self.field.mean() < UNFRAMED else "nearest"
+        field, red = rescale(self.field, self.working) > 0.99, rescale(self.image[..., 0], self.working)
+        rim = ~ndimage.minimum_filter(field, reach // 2 | 1, mode=edge)
+        falling = rim & (red < 0.55 * ndimage.maximum_filter(red, 7))
+        return np.asarray(ndimage.minimum_filter(field & ~falling, 3, mode=edge))
 
     def restore(self, working: Array) -> Array:
         """A map from 0 to 1, brought from the standard scale to the whole image. Outside the field it is zero."""
@@ -56,16 +65,8 @@ class View:
 
 
 def read_image(path: str | Path) -> Array:
-    """A file as RGB uint8, at full size and upright. Deeper grey images are scaled to their brightest pixel."""
-    try:
-        with Image.open(path) as image:
-            upright = ImageOps.exif_transpose(image)
-            if upright.mode.startswith(("I", "F")):
-                deep = np.nan_to_num(np.asarray(upright, np.float32)).clip(0)
-                upright = Image.fromarray((deep * (255 / (deep.max() or 1))).round().astype(np.uint8))
-            return np.asarray(upright.convert("RGB"))
-    except (OSError, ValueError, Image.DecompressionBombError):
-        raise Unusable("the image cannot be read") from None
+    """A file as RGB uint8, at full size and upright."""
+    return np.asarray(decode_image(Path(path)).convert("RGB"))
 
 
 def look(image: Array, size: int, kind: ImageKind | None = None) -> View:
@@ -91,8 +92,9 @@ def _retina(photo: Array) -> Array:
     box, located = locate(photo)
     field[box] = located
     light = resized(photo, 256).max(axis=2)
-    rim = ~ndimage.minimum_filter(rescale(field, light.shape) > 0.5, 17, mode="nearest")
-    ring = rim & (light < 0.4 * ndimage.maximum_filter(light, 17))
+    outside = np.pad(rescale(field, light.shape) < 0.5, 1, constant_values=field[box].mean() < UNFRAMED)
+    dim = np.pad(light < 0.35 * ndimage.maximum_filter(light, 25), 1)
+    ring = ndimage.binary_dilation(outside, iterations=16, mask=dim)[1:-1, 1:-1] & dim[1:-1, 1:-1]
     lit = field & (rescale(ring, field.shape) < 0.5)
     return np.asarray(lit if lit.any() else field)
 
