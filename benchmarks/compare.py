@@ -52,9 +52,10 @@ def prepare(task, exams):
     )
 
 
-def stacked(task, contest, folds, weights):
+def stacked(task, contest, folds, weights, decay=0):
+    rng = np.random.default_rng(0)
     for number in range(1, task.rounds + 1):
-        weights, _ = train(contest, folds, task, weights, number, 0, np.random.default_rng(0))
+        weights, _ = train(contest, folds, task, weights, number, decay, rng)
     return risks(contest, folds, weights)
 
 
