@@ -50,6 +50,10 @@ def _describe(fault: ErrorDetails, keys: list[str]) -> str:
         valid = re.findall(r"'([^']*)'", fault["ctx"]["expected"])
         if valid:
             return f"{fault['input']!r} is not known; {suggest(str(fault['input']), valid)}"
+    return _text(fault)
+
+
+def _text(fault: ErrorDetails) -> str:
     return fault["msg"].removeprefix("Value error, ")
 
 
@@ -61,7 +65,7 @@ def parse(kind: type[Settings], data: Mapping[str, Any], where: object) -> Setti
     try:
         return kind.model_validate(data)
     except ValidationError as error:
-        lines = [": ".join(filter(None, [str(where), _key(fault["loc"]), fault["msg"]])) for fault in error.errors()]
+        lines = [": ".join(filter(None, [str(where), _key(fault["loc"]), _text(fault)])) for fault in error.errors()]
         raise InputError("\n".join(lines)) from None
 
 

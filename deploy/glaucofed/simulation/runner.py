@@ -67,7 +67,10 @@ def build_sites(run: Run, folder: Path, out: Path, data: Path | None = None) -> 
 
 
 def run_sites(run: Run, sites: Sequence[Site], out: Path, runtime: Runtime = "local") -> dict[str, Any]:
-    """Run on sites that exist. If a task fails, the others' results and the report are written before the Failure."""
+    """Run on sites that exist. If a task fails, the others' results and the report are written before the Failure.
+
+    Figures come from the sites' own folders, where none is withheld.
+    """
     from glaucofed_server.report import write_report
 
     out = out.resolve()
@@ -85,7 +88,11 @@ def run_sites(run: Run, sites: Sequence[Site], out: Path, runtime: Runtime = "lo
     for task in run.tasks:
         record = results["tasks"][task.name]
         present = {site.name: site for site in sites if site.name in record["sites"]}
-        record["sites"] = {name: nest(figures) for name, figures in _own_figures(task, present, out).items()}
+        figures = {
+            name: RESULTS.validate_json(site.results_file(task.name).read_bytes()) for name, site in present.items()
+        }
+        pooled = _pooled(task, present, out) if present and "hash" in record else {}
+        record["sites"] = {name: nest(own | pooled.get(name, {})) for name, own in figures.items()}
     write_results(out, results)
     write_report(out)
     if errors := [record["error"] for record in results["tasks"].values() if record["status"] == "failed"]:
@@ -93,17 +100,13 @@ def run_sites(run: Run, sites: Sequence[Site], out: Path, runtime: Runtime = "lo
     return results
 
 
-def _own_figures(task: Task, sites: dict[str, Site], out: Path) -> dict[str, Results]:
-    """Each site's figures from its own folder, where none is withheld, with those of the pooled model."""
-    figures = {name: RESULTS.validate_json(site.results_file(task.name).read_bytes()) for name, site in sites.items()}
+def _pooled(task: Task, sites: dict[str, Site], out: Path) -> dict[str, Results]:
+    """The same model on all data in one place, trained from the task's last instruction."""
+    events.announce("pooling", task=task.name)
+    responder = Responder(next(iter(sites.values())))
     request = checkpoints.Checkpoints(out / checkpoints.FOLDER / task.name).read_final()
-    if request and sites:
-        responder = Responder(next(iter(sites.values())))
-        if final := responder.instruction(request):
-            events.announce("pooling", task=task.name)
-            for name, pooled in responder.node(task).pooled(sites, final).items():
-                figures[name] |= pooled
-    return figures
+    final = request and responder.instruction(request)
+    return responder.node(task).pooled(sites, final) if final else {}
 
 
 def _check_sources(entry: SiteEntry, folder: Path) -> None:
