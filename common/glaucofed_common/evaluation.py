@@ -38,10 +38,10 @@ def evaluate(
     aucs = {}
     for arm, scores in risks.items():
         threshold = np.broadcast_to((thresholds or {}).get(arm, 0.5), scores.shape)
-        samples, scored = _sample(labels, draws, scores, threshold), np.isfinite(scores).any(axis=0)
+        samples, scored = _sample(labels, draws, scores, threshold), _ever(np.isfinite(scores))
         aucs[arm] = samples["auc"]
         for metric, values in samples.items():
-            behind = _behind(metric, draws[scored], labels[scored], (scores >= threshold).any(axis=0)[scored])
+            behind = _behind(metric, draws[scored], labels[scored], _ever(scores >= threshold)[scored])
             limits = SIGNED if metric == "calibration_gap" else (0.0, 1.0)
             results[f"{arm}/{metric}"] = figure(values, behind, widen=widen, limits=limits)
         if np.isfinite(samples["auc"][0]):
@@ -56,8 +56,8 @@ def evaluate(
             aucs[name] if _same_rows(risks[name], both) else _auc(labels, draws, np.where(both, risks[name], np.nan))
             for name in (MAIN, arm)
         )
-        results[f"gain/{arm}"] = figure(ours - theirs, _count(draws[both.any(axis=0)]), widen=widen, limits=SIGNED)
-    for path, member in _subgroups(exams, np.isfinite(risks[MAIN]).any(axis=0)):
+        results[f"gain/{arm}"] = figure(ours - theirs, _count(draws[_ever(both)]), widen=widen, limits=SIGNED)
+    for path, member in _subgroups(exams, _ever(np.isfinite(risks[MAIN]))):
         auc = _auc(labels[member], draws[member], risks[MAIN][:, member])
         results[f"subgroups/{path}/auc"] = figure(auc, _count(draws[member]), widen=widen)
     return results
@@ -108,6 +108,11 @@ def _count(draws: Array | Series) -> int:
     return len(np.unique(draws))
 
 
+def _ever(flags: Array) -> Array:
+    """(repeats, rows) to the rows that are flagged in any repeat."""
+    return np.asarray(flags.any(axis=0))
+
+
 def _same_rows(scores: Array, rows: Array) -> bool:
     return bool((np.isfinite(scores) == rows).all())
 
@@ -140,7 +145,7 @@ def _roc(labels: Array, draws: Array, scores: Array) -> Curve:
         negative, positive = (risks[np.isfinite(risks) & (labels == value)] for value in (0, 1))
         cuts = np.quantile(negative, 1 - ROC_GRID, method="inverted_cdf")
         heights.append(np.where(ROC_GRID < 1, [(positive > cut).mean() for cut in cuts], 1))
-    scored = np.isfinite(scores).any(axis=0)
+    scored = _ever(np.isfinite(scores))
     behind = min(_count(draws[scored & (labels == value)]) for value in (0, 1))
     return Curve(x=(0, *ROC_GRID), y=(0, *np.mean(heights, axis=0).round(3)), patients=behind)
 

@@ -9,16 +9,18 @@ class Privacy(Strict):
     """Patient-level differential privacy for one task."""
 
     epsilon: float = Field(gt=0)
-    delta: float = Field(1e-5, gt=0, lt=1)
+    delta: float = Field(default=1e-5, gt=0, lt=1)
 
 
 class Policy(Strict):
-    min_patients: int = Field(10, ge=1)  # nothing over fewer distinct patients leaves
+    min_patients: int = Field(default=10, ge=1)  # nothing over fewer distinct patients leaves
     tasks: tuple[str, ...] | None = None  # None allows all, here and below
     models: tuple[str, ...] | None = None
     biomarkers: tuple[str, ...] | None = None
-    max_rounds: int = Field(2000, ge=1)  # exchanges of one task
+    max_rounds: int = Field(default=2000, ge=1)  # exchanges of one task
     require_masking: bool = False
     peers: dict[str, str] = Field(default_factory=dict)  # site name: its signing key, as its `site review` shows it
     privacy: Privacy | None = None  # the least protection that any task gets
-    budget: float | None = Field(None, gt=0)  # epsilon over all runs; None: the epsilon of `privacy`, if that is set
+    budget: float | None = Field(
+        default=None, gt=0
+    )  # epsilon over all runs; None: the epsilon of `privacy`, if that is set

@@ -19,6 +19,6 @@ def keep_scores(site: Site, task: str, exams: DataFrame, risks: ArrayLike, teste
 def kept_scores(site: Site, task: str, exams: DataFrame) -> DataFrame:
     """`risk` and `tested` on the index of `exams`; NaN and False for rows that have none."""
     path = site.cache / "scores" / f"{task}.safetensors"
-    kept = DataFrame(load(path.read_bytes()) if path.exists() else {"exam": [], "risk": [], "tested": []})
+    kept = DataFrame(load(path.read_bytes()) if path.exists() else {}, columns=["exam", "risk", "tested"])
     rows = kept.set_index("exam").reindex(exams["exam"]).set_axis(exams.index)
     return DataFrame({"risk": rows["risk"].astype(float), "tested": rows["tested"].eq(True)})

@@ -39,7 +39,8 @@ def joint(risks: Array) -> Array:
 
 def fuse(risks: Array, centre: float, weights: Array) -> Array:
     """(rows, inputs) to (rows,); NaN where a row has no risk at all."""
-    return np.where(joint(risks), expit(centre + evidence(risks, centre) @ weights), np.fmax.reduce(risks, axis=1))
+    fused = expit(centre + evidence(risks, centre) @ weights)
+    return np.asarray(np.where(joint(risks), fused, np.fmax.reduce(risks, axis=1)))
 
 
 def slopes(risks: Array, labels: Array, share: Array, centre: float, weights: Array) -> tuple[Array, Array]:
