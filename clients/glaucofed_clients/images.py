@@ -15,8 +15,8 @@ from glaucofed_common.errors import InputError
 MAX_IMAGE_BYTES = 256 * 2**20
 MAX_PIXELS = 64_000_000
 
-# Pillow only warns of large images; the limit here is lower, and refuses them.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Pillow warns of damaged metadata, which is dropped anyway, and of sizes that the limit here refuses.
+warnings.filterwarnings("ignore", module="PIL")
 
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _JFIF, _ADOBE, _COMMENT, _END = 0xE0, 0xEE, 0xFE, 0xD9

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 Eye = Literal["right", "left"]
 
 LABELS = ("label", "label_disc", "label_field")
-IMAGES = ("photo", "angiogram", "vessel_mask")
+VIEWS = ("photo", "angiogram")  # the images that a camera took
+IMAGES = (*VIEWS, "vessel_mask")
 # The columns of `Store.exams` that are always there. Every other column is a biomarker.
 FIXED_COLUMNS = ("exam", "patient", "draw", "eye", "series", "axis", "day", "date", *LABELS, "sex", "device", *IMAGES)
 

@@ -16,7 +16,7 @@ class Biomarker(Strict):
     low: float | None = None
     high: float | None = None
     typical: float | None = None
-    spread: float | None = Field(None, gt=0)
+    spread: float | None = Field(default=None, gt=0)
     worse: Literal["higher", "lower"] | None = None  # the way that it moves with glaucoma
     arithmetic_of: tuple[str, ...] = ()  # the biomarkers from which it follows by definition
     synonyms: tuple[str, ...] = ()

@@ -47,7 +47,9 @@ def _fits_better(values: pd.Series, factor: float, biomarker: Biomarker, stated:
     return bool(as_is > 2.5 and converted < as_is / 2)
 
 
-def sign_findings(sample: pd.DataFrame, known: Mapping[str, Biomarker], stated: Collection[str]) -> list[Finding]:
+def sign_findings(
+    sample: pd.DataFrame, known: Mapping[str, Biomarker], stated: Collection[str], device: str | None
+) -> list[Finding]:
     """Signed columns that run the wrong way, and a label that does. `sample` has labels for training patients only."""
     directed = {name: known[name] for name in sample if name in known and known[name].worse}
     damage = pd.DataFrame({name: sample[name] * (1 if one.worse == "higher" else -1) for name, one in directed.items()})
@@ -65,6 +67,9 @@ def sign_findings(sample: pd.DataFrame, known: Mapping[str, Biomarker], stated: 
         evidence = _wrong_tail(sample[name].dropna(), biomarker) or _against_peers(damage, name, peers)
         if not evidence and name in reversed_ and not label_reversed:
             evidence = f"it is better in eyes with glaucoma (AUC {by_label[name].auc:.2f})"
+        if not evidence and name == "field_md" and "octopus" in str(device).lower():
+            as_mapped = name in agreeing or _wrong_tail(-sample[name].dropna(), biomarker)
+            evidence = None if as_mapped or sample[name].isna().all() else "an Octopus exports the mean defect"
         if evidence:
             message = (
                 f"{name} seems to have the opposite sign, as a mean defect has to a mean deviation: {evidence}. "

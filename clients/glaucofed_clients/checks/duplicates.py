@@ -10,11 +10,14 @@ from glaucofed_common.messages import Array
 
 CHANCE = 1e-3  # that any two rows of a table agree by accident, at most
 LEAST_VALUES = 4
+MOST_COPIES = 25  # a row that is there more often holds a form's defaults, and is no one person
 
 
 def copied_rows(content: Array, values: Iterable[Array]) -> list[Array]:
     """Groups of rows with equal `content`, a (rows,) hash of `values`, where they agree on too much for chance."""
-    repeated = np.flatnonzero(pd.Series(content).duplicated(keep=False))
+    group = pd.factorize(content)[0]
+    size = np.bincount(group)[group]
+    repeated = np.flatnonzero((size > 1) & (size <= MOST_COPIES))
     if not len(repeated):
         return []
     chance, count = np.full(len(repeated), float(len(content)) ** 2), np.zeros(len(repeated))

@@ -7,7 +7,7 @@ import pandas as pd
 from glaucofed_clients.checks.findings import Finding
 from glaucofed_clients.checks.separation import Separation, separation
 
-LEAK_AUC, LEAK_Z = 0.65, 3.5
+LEAK_AUC, LEAK_Z = 0.65, 3.8
 
 
 def leaking_columns(training_exams: pd.DataFrame, names: Iterable[str], label: str = "label") -> list[str]:

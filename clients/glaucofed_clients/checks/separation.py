@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from glaucofed_common.messages import Array
-
 
 @dataclass(frozen=True)
 class Separation:
@@ -35,9 +33,6 @@ def separation(values: ArrayLike, groups: ArrayLike, patients: ArrayLike) -> Sep
     patient = pd.factorize(np.asarray(patients)[known])[0]
     total = float(ranks @ centred)
     by_row = (ranks @ ranks) * (centred @ centred) / len(x)
-    by_patient = _square_sum(patient, ranks) * _square_sum(patient, centred) / (patient.max() + 1)
-    return Separation(0.5 + total / (positives * negatives), abs(total) / float(np.sqrt(max(by_row, by_patient))))
-
-
-def _square_sum(patient: Array, values: Array) -> float:
-    return float(np.square(np.bincount(patient, values)).sum())
+    mean_group = np.bincount(patient, centred) / np.bincount(patient)
+    by_patient = np.square(np.bincount(patient, ranks)).sum() * np.square(mean_group).mean()
+    return Separation(0.5 + total / float(positives * negatives), abs(total) / float(np.sqrt(max(by_row, by_patient))))

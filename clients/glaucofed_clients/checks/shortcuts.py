@@ -2,22 +2,25 @@
 
 from collections.abc import Iterable
 from itertools import combinations
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 
 from glaucofed_clients.checks.findings import Finding
 from glaucofed_clients.checks.separation import separation
+from glaucofed_clients.records import VIEWS
 
 SHORTCUT_AUC, SHORTCUT_Z = 0.65, 4.0
-SHIFT_AUC, SHIFT_Z = 0.62, 4.5  # an AUC of 0.62 is a shift of 0.43 standard deviations
+SHIFT_SPREADS = 0.3  # the least shift that is reported, in standard deviations
+SHIFT_CHANCE = 0.005  # of any such finding where the devices agree
 MOST_DEVICES = 6
 
 
 def shortcut_findings(training_exams: pd.DataFrame, pictures: pd.DataFrame, label: str) -> list[Finding]:
     """`pictures` has `width`, `height`, `red`, `green` and `blue`, and is indexed by path."""
     findings = []
-    for role in "photo", "angiogram":
+    for role in VIEWS:
         exams = training_exams[training_exams[role].notna()]
         seen = pictures.reindex(exams[role])
         traits = {
@@ -47,21 +50,38 @@ def _best_predictor(measures: dict[str, pd.Series], exams: pd.DataFrame, label: 
 
 
 def shift_findings(exams: pd.DataFrame, devices: pd.DataFrame, names: Iterable[str]) -> list[Finding]:
-    """Biomarkers that differ between two devices, among eyes with the same label. `devices` names one per value."""
-    findings = []
-    for name in names:
-        for one, other in combinations(sorted(devices[name].value_counts().index[:MOST_DEVICES]), 2):
-            pair = exams.loc[devices[name].isin([one, other]), [name, "label", "draw"]]
-            strata, on_one = pair["label"].fillna(-1), devices[name][pair.index] == one
-            mixed = on_one.groupby(strata).transform("nunique") == 2
-            residual = (pair[name] - pair[name].groupby(strata).transform("median")).where(mixed)
-            found = separation(residual, on_one, pair["draw"])
-            if found.strength >= SHIFT_AUC and found.z >= SHIFT_Z:
-                gap = float(np.nanmean(residual[on_one]) - np.nanmean(residual[~on_one]))
-                message = (
-                    f"{name} reads {abs(gap):.3g} {'higher' if gap > 0 else 'lower'} on {one} than on {other}, among "
-                    "eyes with the same label. Each value keeps its device; compare the results per device."
-                )
-                findings.append(Finding("device_shift", name, message))
-                break
-    return findings
+    """Biomarkers that differ between two devices, in eyes that are alike. `devices` names one per value."""
+    pairs = [
+        (name, *pair)
+        for name in names
+        for pair in combinations(sorted(devices[name].value_counts().index[:MOST_DEVICES]), 2)
+    ]
+    least_z = -NormalDist().inv_cdf(SHIFT_CHANCE / 4 / max(1, len(pairs)))  # two tests, two sides each
+    findings: dict[str, Finding] = {}
+    for name, one, other in pairs:
+        rows = exams[devices[name].isin([one, other])]
+        on_one = devices[name][rows.index] == one
+        if gap := _gap_within_eyes(rows, name, on_one, least_z) or _gap_within_labels(rows, name, on_one, least_z):
+            message = (
+                f"{name} reads {abs(gap):.3g} {'higher' if gap > 0 else 'lower'} on {one} than on {other}, in the "
+                "same eyes or in eyes with the same label. Each value keeps its device; compare results per device."
+            )
+            findings.setdefault(name, Finding("device_shift", name, message))
+    return list(findings.values())
+
+
+def _gap_within_eyes(rows: pd.DataFrame, name: str, on_one: pd.Series, least_z: float) -> float | None:
+    eyes = [rows["patient"], rows["eye"].fillna("")]
+    ours, theirs = (rows[name].where(side).groupby(eyes).mean() for side in (on_one, ~on_one))
+    gaps = (ours - theirs).dropna().groupby(level=0).mean()
+    signs = np.sign(gaps[gaps != 0])
+    clear = abs(signs.sum()) > least_z * np.sqrt(len(signs)) and abs(gaps.mean()) >= SHIFT_SPREADS * rows[name].std()
+    return float(gaps.mean()) if clear else None
+
+
+def _gap_within_labels(rows: pd.DataFrame, name: str, on_one: pd.Series, least_z: float) -> float | None:
+    strata = rows["label"].fillna(-1)
+    mixed = on_one.groupby(strata).transform("nunique") == 2
+    residual = (rows[name] - rows[name].groupby(strata).transform("median")).where(mixed)
+    found, gap = separation(residual, on_one, rows["draw"]), residual[on_one].mean() - residual[~on_one].mean()
+    return float(gap) if found.z >= least_z and abs(gap) >= SHIFT_SPREADS * residual.std() else None

@@ -16,9 +16,9 @@ LARGEST = 1e12  # of a biomarker that declares no range
 class Reliability(Strict):
     """A visual field counts only below these limits, in percent."""
 
-    fixation_losses: float = Field(33, gt=0)
-    false_positives: float = Field(20, gt=0)
-    false_negatives: float = Field(20, gt=0)
+    fixation_losses: float = Field(default=33, gt=0)
+    false_positives: float = Field(default=20, gt=0)
+    false_negatives: float = Field(default=20, gt=0)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ import pandas as pd
 from glaucofed_clients.checks.values import SetAside
 from glaucofed_clients.ingest.dates import OrderNeeded, read_dates
 from glaucofed_clients.ingest.headers import Header, split_unit, squash
-from glaucofed_clients.ingest.numbers import MISSING, DecimalNeeded, plain_code, read_numbers
+from glaucofed_clients.ingest.numbers import MISSING, DecimalNeeded, normalised, plain_code, read_numbers
 from glaucofed_clients.ingest.source import Column, Source
 from glaucofed_clients.ingest.table import Table
 from glaucofed_clients.records import LABELS
 from glaucofed_common import units
+from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.errors import InputError, suggest
 from glaucofed_common.messages import Array
 
@@ -27,6 +28,7 @@ WORDS: dict[str, Mapping[str, float]] = {"eye": _EYES, "sex": _SEXES}
 WORDS |= {label: {"0": 0, "1": 1, "false": 0, "true": 1} for label in LABELS}
 _MEANINGS = {"eye": '"right" or "left"', "sex": '"female" or "male"'} | dict.fromkeys(LABELS, "1 (glaucoma) or 0")
 _HEMIFIELD = {"within normal limits": 0, "wnl": 0, "borderline": 1, "outside normal limits": 2, "onl": 2}
+GAP_CODES = (888, 999, 6666, 9999)
 STRAY = 0.02  # up to this share of unknown codes are slips of the pen; more are a coding that must be explained
 
 
@@ -74,8 +76,8 @@ class ColumnReader:
 
     def cells(self, place: int | None) -> pd.Series:
         if place is None:
-            return pd.Series(self.column.value, index=self.table.cells.index, dtype="str")
-        cells = self.table.cells[place]
+            return pd.Series(self.column.value, index=range(len(self.table)), dtype="str")
+        cells = self.table.column(place)
         if self.column.pattern is None:
             return cells
         found = cells.str.extract(self.column.pattern, expand=False)
@@ -89,7 +91,7 @@ class ColumnReader:
         first, *others = [self.cells(place) for place in self.places] or [self.cells(None)]
         for other in others:
             first = first.mask(first.isna() | first.str.lower().isin(gaps), other)
-        place, texts = pd.factorize(first)
+        place, texts = pd.factorize(normalised(first))
         kept = ~texts.str.lower().isin(set(gaps) - {code.lower() for code in self.column.values})
         return np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[place], pd.Series(texts[kept])
 
@@ -165,8 +167,19 @@ class ColumnReader:
         factor *= self.column.scale or 1
         return values if factor == 1 else (values * factor).round(10) + 0.0
 
-    def numbers(self, unit: str) -> Array:
-        columns = [self.numbers_at(place, unit) for place in self.places] or [self.numbers_at(None, unit)]
+    def measured(self, place: int | None, biomarker: Biomarker) -> Array:
+        """One column, less the codes for a gap. They must go before columns are combined, which would hide them."""
+        values = self.numbers_at(place, biomarker.unit)
+        typical, spread = biomarker.typical, biomarker.spread
+        far = [code for code in GAP_CODES if typical is not None and spread and abs(code - typical) > 8 * spread]
+        coded = np.isin(np.abs(values), far)
+        if len(self.places) > 1 and biomarker.low is not None and biomarker.low >= 0:
+            coded |= values < 0
+        self.set_aside(coded, values, "no possible measurement, but a usual code for a gap; list it in `missing`")
+        return np.where(coded, np.nan, values)
+
+    def numbers(self, biomarker: Biomarker) -> Array:
+        columns = [self.measured(place, biomarker) for place in self.places] or [self.measured(None, biomarker)]
         if self.column.mean:  # of all its parts, or not at all
             return np.asarray(np.mean(columns, axis=0))
         first, *others = columns

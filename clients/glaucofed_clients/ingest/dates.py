@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 
 import numpy as np
+import pandas as pd
 from dateutil import parser
 
 from glaucofed_common.messages import Array
@@ -39,6 +40,13 @@ def read_dates(texts: Sequence[str], order: str | None = None) -> Array:
         readings = {way: np.array([_day(triple, way) for triple in triples]) for way in ([order] if order else ORDERS)}
         days[open_places] = _only_reading(readings, [texts[place] for place in open_places])
     return days
+
+
+def whole_years(born: Array, seen: Array) -> Array:
+    """Ages, from (rows,) days since 1970."""
+    birth, visit = (pd.to_datetime(days, unit="D") for days in (born, seen))
+    before_birthday = visit.month * 32 + visit.day < birth.month * 32 + birth.day
+    return np.asarray(visit.year - birth.year - before_birthday, dtype=float)
 
 
 def _only_reading(readings: dict[str, Array], texts: list[str]) -> Array:

@@ -35,21 +35,20 @@ def read_delimited(path: Path, source: Source, score: Score, choose: Choose) -> 
         layout = max(layouts, key=lambda layout: (score(layout.header), len(layout.header.names)))
         places = choose(layout.header)
         try:
-            cells = gather(path, layout.header, _regular(path, source.encoding, layout), places)
+            return gather(path, layout.header, _regular(path, source.encoding, layout), places)
         except pa.ArrowInvalid:
-            cells = gather(path, layout.header, _irregular(path, encoding, layout), places)
+            return gather(path, layout.header, _irregular(path, encoding, layout), places)
     except UnicodeError:
         raise InputError(
             f"{path}: not {source.encoding.upper()} text. If it is a table, save it as UTF-8 or name its encoding "
             'in the source file, such as `encoding = "cp1252"` or `encoding = "utf-16"`'
         ) from None
-    return Table(path, layout.header, cells)
 
 
 def _first_lines(path: Path, encoding: str) -> str:
     with path.open(encoding=encoding, newline="") as file:
         lines = [file.readline(limits.LINE_BYTES) for _ in range(limits.TITLE_ROWS + 2)]
-    if any("\0" in line for line in lines):
+    if sum(line.count("\0") for line in lines) > sum(map(len, lines)) / 4:  # UTF-16, or no text
         raise UnicodeError
     if any(len(line) == limits.LINE_BYTES for line in lines):
         raise InputError(f"{path}: a line is over the limit of {limits.LINE_BYTES:,} characters; is it a table?")
@@ -88,6 +87,11 @@ def _irregular(path: Path, encoding: str, layout: Layout) -> Iterator[pa.RecordB
         yield text_batch(batch, len(layout.header.names))
 
 
+def _is_data(row: list[str]) -> bool:
+    """Rather than a blank line, or a remark below the table."""
+    return len(row) > 1 or len("".join(row).split()) == 1
+
+
 def _checked_rows(path: Path, encoding: str, layout: Layout) -> Iterator[list[str]]:
     """Rows may leave out empty cells at their end. A longer row, an open quote or a last row cut short is refused."""
     width, last, short = len(layout.header.names), "", 0
@@ -100,7 +104,7 @@ def _checked_rows(path: Path, encoding: str, layout: Layout) -> Iterator[list[st
                     raise csv.Error(
                         f"it has {len(row)} cells and the header {width}; quote a cell that holds a delimiter"
                     )
-                if len(row) < width and not last.endswith(("\n", "\r")) and not short and last.strip():
+                if len(row) < width and not last.endswith(("\n", "\r")) and not short and _is_data(row):
                     raise csv.Error("the file ends in the middle of a row; export it again")
                 short += 0 < len(row) < width
                 yield row

@@ -15,7 +15,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import generate_frames
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.filereader import read_file_meta_info
-from pydicom.pixels import apply_color_lut
+from pydicom.pixels.processing import apply_color_lut
 
 from glaucofed_clients.images import check_pixels, eight_bits
 from glaucofed_clients.ingest import limits
@@ -136,7 +136,8 @@ def _sensitivity(point: Dataset) -> float | None:
 
 def _report(file: Dataset, path: Path, visit: Record, eye: str | None, known: Mapping[str, Biomarker]) -> Document:
     names = {one.codes["dicom"]: name for name, one in known.items() if "dicom" in one.codes}
-    document, by_eye = Document(), {}
+    document = Document()
+    by_eye: dict[str | None, Record] = {}
     for item, side in _numeric_items(file, eye, path, 0):
         concept, measured = _item(item, "ConceptNameCodeSequence"), _item(item, "MeasuredValueSequence")
         name = names.get(_code(item)) if concept.get("CodingSchemeDesignator", "DCM") == "DCM" else None

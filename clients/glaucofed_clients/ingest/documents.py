@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from glaucofed_clients.ingest import photos
 from glaucofed_clients.ingest.headers import Header
@@ -54,7 +55,8 @@ def read_documents(
 ) -> tuple[Table, list[Refused], list[str]]:
     """The table, what was refused, and what was passed over. One bad file among good ones does not stop them."""
     records: list[Record] = []
-    files, refused, skipped = [], [], {}
+    files, refused = [], []
+    skipped: dict[str, None] = {}  # a set that keeps its order
     for path in _files(paths):
         reader: Callable[[Path, Mapping[str, Biomarker]], Document]
         reader = pkgutil.resolve_name(f"{__package__}.{_READERS.get(path.suffix.lower(), _READERS['.dcm'])}")
@@ -73,8 +75,10 @@ def read_documents(
     frame = pd.DataFrame(records, dtype=object).replace("", None).dropna(axis=1, how="all")
     if "date" not in frame:
         frame = frame.drop(columns="birth_date", errors="ignore")
-    cells = pd.DataFrame({place: frame[name].astype("str").str.strip() for place, name in enumerate(frame)})
-    return Table(root, Header(tuple(frame)), cells, files=files, decimal="."), refused, list(skipped)
+    cells = {
+        place: pa.chunked_array(pa.array(frame[name].astype("str").str.strip())) for place, name in enumerate(frame)
+    }
+    return Table(root, Header(tuple(frame)), cells, len(frame), files=files, decimal="."), refused, list(skipped)
 
 
 def _files(paths: list[Path]) -> Iterator[Path]:

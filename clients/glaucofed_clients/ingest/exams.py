@@ -34,7 +34,7 @@ def read_exams(source: Path, data: Path | None = None, *, labels: bool = False) 
     if opened.unread:
         raise InputError("\n".join(one.reason for one in opened.unread[:10]))
     rows = read_rows(opened.table, opened.source, opened.where, opened.known, opened.data)
-    findings = check_conventions(rows, opened.known, None)
+    findings = check_conventions(rows, opened.known, opened.source.device, None)
     check_values(rows, opened.known, opened.source.reliability or Reliability())
     with tempfile.TemporaryDirectory(prefix="glaucofed-") as folder:
         check_images(rows, Path(folder), None)

@@ -21,7 +21,8 @@ LOCAL_SYSTEM = "urn:glaucofed:biomarker"  # its codes are the catalogue's names
 _SYSTEMS = {"http://loinc.org": "loinc", "http://snomed.info/sct": "snomed", LOCAL_SYSTEM: "local"}
 _SIDES = {"24028007": "right", "7771000": "left", "18944008": "right", "8966001": "left"}  # SNOMED: side, or eye
 _WITHDRAWN = ("entered-in-error", "cancelled")
-_REFERRED = re.compile(r"(?<![A-Za-z])(Patient|BodyStructure|Device)(?![A-Za-z])")
+_REFERRED = ("Patient", "BodyStructure", "Device")
+_COMPANION = re.compile(rf"(?<![A-Za-z])({'|'.join(_REFERRED)})(?![A-Za-z])")
 _TEXT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[^][{}"]++')
 
 
@@ -34,6 +35,7 @@ def read_fhir(path: Path, known: Mapping[str, Biomarker]) -> Document:
         raise InputError(f"{path}: not FHIR: each resource must be an object with a `resourceType`") from None
     reader, document = _Reader(known, index), Document()
     observations = [resource for _, resource in entries if resource["resourceType"] == "Observation"]
+    document.skipped.extend({str(resource["resourceType"]) for _, resource in entries} - {"Observation", *_REFERRED})
     timed = []
     for number, observation in enumerate(observations, 1):
         try:
@@ -48,10 +50,10 @@ def read_fhir(path: Path, known: Mapping[str, Biomarker]) -> Document:
 
 def _companions(path: Path) -> list[Path]:
     """A bulk export has a file per type of resource, and Observations point into the others."""
-    if path.suffix.lower() != ".ndjson" or _REFERRED.search(path.name):
+    if path.suffix.lower() != ".ndjson" or _COMPANION.search(path.name):
         return []
     return [
-        file for file in sorted(path.parent.glob("*.ndjson")) if _REFERRED.search(file.name) and file.stat().st_size
+        file for file in sorted(path.parent.glob("*.ndjson")) if _COMPANION.search(file.name) and file.stat().st_size
     ]
 
 

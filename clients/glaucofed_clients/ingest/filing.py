@@ -13,7 +13,7 @@ from glaucofed_clients.checks.values import SetAside
 from glaucofed_clients.ingest.rows import Rows
 from glaucofed_clients.ingest.screening import PLACING
 from glaucofed_clients.ingest.source import Source
-from glaucofed_clients.records import IMAGES, LABELS
+from glaucofed_clients.records import IMAGES, LABELS, VIEWS
 from glaucofed_clients.store.identities import ANONYMOUS
 from glaucofed_clients.store.parts import KEY, OWN_FIELDS, Axis, Parts, Reach, present
 from glaucofed_common.catalogue import Biomarker
@@ -30,7 +30,7 @@ def file_rows(rows: Rows, source: Source, known: Mapping[str, Biomarker]) -> Fil
     count = len(rows)
     fields = {name: column for name, column in rows.fields.items() if name in known or name in OWN_FIELDS}
     measures = {name: column for name, column in fields.items() if name in known}
-    images = {name: fields[name] for name in ("photo", "angiogram") if name in fields}
+    images = {name: column for name, column in fields.items() if name in VIEWS}
     content = np.where(_filled(images, count) > 0, _hash(images, count), _hash(measures, count))
     eye = np.nan_to_num(rows.get("eye")).astype(np.int8)
 
@@ -138,7 +138,9 @@ def find_copies(filed: Filed, keep: Array, known: Mapping[str, Biomarker]) -> li
     parts = filed.parts
     if any(role in parts.fields for role in IMAGES):
         return []  # their images tell
-    return copied_rows(filed.content[keep], (column[keep] for name, column in parts.fields.items() if name in known))
+    return copied_rows(
+        (filed.content + parts.eye)[keep], (column[keep] for name, column in parts.fields.items() if name in known)
+    )
 
 
 def _filled(fields: Mapping[str, Array], count: int) -> Array:

@@ -64,6 +64,10 @@ def _bare(name: str) -> str:
     return squash(split_unit(name)[0])
 
 
+def _is_unit(cell: str) -> bool:
+    return is_unit(cell.strip("()")) and (len(cell) > 1 or cell == "%")
+
+
 def _words(header: Header) -> int:
     return sum(any(map(str.isalpha, name)) for name in header.names)
 
@@ -77,7 +81,9 @@ def _continues(upper: Sequence[str], lower: Sequence[str]) -> bool:
     """Whether a row holds only units, or only the parts of cells that span several columns of the row above."""
     if sum(map(bool, upper)) < 2 or not any(lower):
         return False
-    if all((is_unit(cell.strip("()")) and len(cell) > 1) or cell in ("", "%") for cell in lower):
+    if all(_is_unit(cell) or not re.search(r"\d", cell) for cell in lower) and (
+        any(map(_is_unit, lower)) or set(lower) == {"", "-"}
+    ):
         return True
     pairs = _pairs(upper, lower)
     under_gap = [not top and bool(low) for top, low in pairs]
@@ -89,8 +95,8 @@ def _joined(upper: Sequence[str], lower: Sequence[str], start: int) -> Header:
     names, group, pairs = [], "", _pairs(upper, lower)
     for top, low in pairs:
         group = top or (group if low else "")  # a merged cell holds its text in its first column
-        if top and is_unit(low.strip("()")) and (len(low) > 1 or low == "%"):
-            names.append(f"{top} ({low.strip('()')})")
+        if top and _is_unit(low):
+            names.append(f"{top} ({low.strip('()[]')})")
         else:
             names.append("/".join(filter(None, (group, low))))
         group = group if low else ""

@@ -20,7 +20,7 @@ def read_humphrey(path: Path, known: Mapping[str, Biomarker]) -> Document:
     root = _parse(path)
     parents = {child: parent for parent in root.iter() for child in parent}
     document = Document()
-    tests = list(root.iter("GLOBAL_INDICES")) or list(root.iter("THRESHOLD_SITE_LIST"))
+    tests = list(root.iter("THRESHOLD_TEST")) or list(root.iter("GLOBAL_INDICES"))
     if not tests:
         raise InputError(f"{path}: not a Humphrey export of a threshold test: it has no GLOBAL_INDICES")
     for test, scope in zip(tests, _scopes(tests, parents), strict=True):
@@ -28,7 +28,7 @@ def read_humphrey(path: Path, known: Mapping[str, Biomarker]) -> Document:
         if site not in _EYES:
             document.faults.append(f"SITE is {site!r}, and must be 0 (left) or 1 (right)")
         else:
-            document.records.append(_record(test, scope, _EYES[site], parents))
+            document.records.append(_record(test, scope, _EYES[site]))
     return document
 
 
@@ -75,8 +75,8 @@ def _texts(branch: Element, branches: set[Element]) -> dict[str, str]:
     return found
 
 
-def _record(test: Element, scope: Mapping[str, str], eye: str, parents: Mapping[Element, Element]) -> Record:
-    sites = parents.get(test, test).iter("THRESHOLD_XY_LOCATION")
+def _record(test: Element, scope: Mapping[str, str], eye: str) -> Record:
+    sites = test.iter("THRESHOLD_XY_LOCATION")
     points = [[site.findtext(name) or "nan" for name in ("X", "Y", "THRESHOLD_1")] for site in sites]
     try:
         mean = field_mean([(float(x), float(y), float(level.replace("<0", "0"))) for x, y, level in points], eye)

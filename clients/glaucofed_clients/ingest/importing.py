@@ -95,15 +95,15 @@ def _prepare(site: Site, path: Path, data: Path | None, staging: Path, progress:
         rows = read_rows(table, source, opened.where, known, opened.data)
     except InputError as error:
         raise InputError(f"{error}\n{explain_draft(opened)}" if opened.draft else str(error)) from None
-    table.cells.drop(columns=table.cells.columns, inplace=True)  # the text is read, and may be large
-    findings = screening.check_conventions(rows, known, site.store.identities.draws)
+    findings = screening.check_conventions(rows, known, source.device, site.store.identities.draws)
     screening.check_values(rows, known, source.reliability or site.section("reliability", Reliability))
     pictures = screening.check_images(rows, staging, progress)
     filed = filing.file_rows(rows, source, known)
     keep = filing.storable(rows, filed.parts)
     refused, refused_count = screening.list_refused(rows)
     findings += screening.impossible_findings(rows) + filing.identity_findings(rows, source)
-    parts, numbers = filed.parts.take(keep), rows.row[keep] + 1
+    parts, numbers = filed.parts if keep.all() else filed.parts.take(keep), rows.row[keep] + 1
+    copies = filing.find_copies(filed, keep, known)
     findings += filing.merge_repeats(parts, numbers)
     understood: dict[str, list[str]] = {}
     for (name, _), title in rows.titles.items():
@@ -114,7 +114,7 @@ def _prepare(site: Site, path: Path, data: Path | None, staging: Path, progress:
         digest=_digest(opened),
         parts=parts,
         numbers=numbers,
-        copies=filing.find_copies(filed, keep, known),
+        copies=copies,
         pictures=pictures,
         rows_read=len(table),
         refused=(opened.unread + refused)[:MOST_LISTED],

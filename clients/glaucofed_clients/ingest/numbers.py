@@ -9,16 +9,21 @@ import pyarrow as pa
 from glaucofed_common import units
 from glaucofed_common.messages import Array
 
-MISSING = ("na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "nat", "null", "none", "nd", "n.d.", "missing", "unknown")
-MISSING += ("-", "--", "\u2013", "\u2014", "/", ".", "?", "\\n")
+_WORDS = ("na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "nat", "null", "none", "nd", "n.d.", "missing", "unknown")
+MISSING = (*_WORDS, "-", "--", "\u2013", "\u2014", "/", ".", "?", "\\n")
 
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+(?:{1}[0-9]*)?"
-_WITH_UNIT = r"([^a-z%]*[0-9])\s*([a-zµμ%/][^\s]*(?: hg)?)"
+_WITH_UNIT = r"([^a-z%]*[0-9])\s*((?:[a-zμ%]|/[a-z])[^\s]*(?: hg)?)"
 
 
 class DecimalNeeded(ValueError):
     """A comma may mark decimals or thousands. The argument is such a cell."""
+
+
+def normalised(texts: pd.Series) -> pd.Series:
+    """One form for accents, and for full-width letters and digits."""
+    return texts if texts.str.isascii().all() else texts.str.normalize("NFKC")
 
 
 def plain_code(code: str) -> str:
@@ -45,7 +50,7 @@ def read_numbers(
         values, wrong = _cast(cells), np.zeros(len(cells), dtype=bool)
     except pa.ArrowInvalid:
         place, distinct = pd.factorize(cells)
-        text = pd.Series(distinct).str.lower()
+        text = normalised(pd.Series(distinct)).str.lower()
         coded = text.isin([*MISSING, *codes])
         numbers = _written(text.mask(coded), unit, decimal)
         wrong = np.append(np.isnan(numbers) & ~coded, False)[place]
@@ -77,8 +82,8 @@ def _written(text: pd.Series, unit: str, decimal: str | None) -> Array:
         text = text.str.replace(f"^{_WITH_UNIT}$", r"\1", regex=True).where(suffixed, text)
     text = text.str.replace("^([+-]) +", r"\1", regex=True)
     text = text.mask(
-        text.str.fullmatch(_GROUPED.format("[ '\xa0\u202f]", "[.,]")),
-        text.str.replace("[ '\xa0\u202f]", "", regex=True),
+        text.str.fullmatch(_GROUPED.format("[ ']", "[.,]")),
+        text.str.replace("[ ']", "", regex=True),
     )
     if (decimal or _decimal_mark(text)) == ",":
         text = text.mask(text.str.fullmatch(_GROUPED.format(r"\.", ",")), text.str.replace(".", ""))

@@ -26,7 +26,7 @@ class Opened:
     data: Path  # where the source's paths start
     table: Table
     known: Mapping[str, Biomarker]
-    draft: Path | None = None  # the source file that was written for a bare table
+    draft: Path | None = None  # the source file that was written for a table without a mapping
     unread: list[Refused] = field(default_factory=list)  # documents, or parts of them
     skipped: list[str] = field(default_factory=list)  # kinds of observation that are no biomarker
     notes: list[str] = field(default_factory=list)
@@ -53,11 +53,33 @@ def open_input(
     if not path.exists():
         raise InputError(f"{path}: there is no such file{_nearest(path)}")
     if path.suffix.lower() == ".toml":
-        return _open_source(_less(load(Source, path), without), path, data or path.parent, known)
-    if path.is_dir() or is_document(path):
-        return _open_source(Source(files=str(path.absolute())), path, data or path.parent, known)
-    opened = _open_bare(path, data or path.parent, known, drafts)
-    return replace(opened, source=_less(opened.source, without))
+        source = load(Source, path)
+    elif path.is_dir() or is_document(path):
+        source = Source(files=str(path.absolute()))
+    else:
+        source = Source(table=str(path.absolute()))
+    known, data = {**known, **source.declared()}, data or path.parent
+    if faults := list(mapping_faults(source, known)):
+        raise InputError("\n".join(f"{path}: {fault}" for fault in faults))
+    target, files = _locate(source, path, data)
+    if not source.table or target.is_dir() or is_document(target):
+        return _open_documents(_less(source, without), path, data, known, target, files)
+    if not source.columns:
+        opened = _open_bare(source, path, data, known, target, drafts)
+        return replace(opened, source=_less(opened.source, without))
+    source = _less(source, without)
+    table = _read_table(target, source, partial(_count_named, source), partial(_choose_named, source, path, target))
+    return Opened(source, path, data, table, known)
+
+
+def _locate(source: Source, where: Path, data: Path) -> tuple[Path, list[Path]]:
+    """What the source names, and the files and folders that this stands for."""
+    key, path = ("table", data / source.table) if source.table else ("files", data / (source.files or ""))
+    if path.exists():
+        return path, [path]
+    if source.files and (paths := sorted(Path(path.anchor).glob(str(path.relative_to(path.anchor))))):
+        return path, paths
+    raise InputError(f"{where}: {key}: there is no {path}{_nearest(path)} Data paths start at {data}; see --data")
 
 
 def _nearest(path: Path) -> str:
@@ -70,18 +92,9 @@ def _less(source: Source, roles: Sequence[str]) -> Source:
     )
 
 
-def _open_source(source: Source, where: Path, data: Path, known: Mapping[str, Biomarker]) -> Opened:
-    known = {**known, **source.declared()}
-    if faults := list(mapping_faults(source, known)):
-        raise InputError("\n".join(f"{where}: {fault}" for fault in faults))
-    key, target = ("table", source.table) if source.table else ("files", source.files or "")
-    path = data / target
-    paths = [path] if path.exists() else sorted(Path(path.anchor).glob(str(path.relative_to(path.anchor))))
-    if not paths or (source.table and not path.exists()):
-        raise InputError(f"{where}: {key}: there is no {path}{_nearest(path)} Data paths start at {data}; see --data")
-    if source.table and path.is_file() and not is_document(path):
-        table = _read_table(path, source, partial(_count_named, source), partial(_choose_named, source, where, path))
-        return Opened(source, where, data, table, known)
+def _open_documents(
+    source: Source, where: Path, data: Path, known: Mapping[str, Biomarker], path: Path, paths: list[Path]
+) -> Opened:
     table, unread, skipped = read_documents(path, paths, known)
     columns = {name: Column(column=name) for name in table.header.names if name != "file"}
     if any(role in source.columns for role in IMAGES):  # the source file says what kind its images are
@@ -95,18 +108,19 @@ def _open_source(source: Source, where: Path, data: Path, known: Mapping[str, Bi
     return Opened(source, where, data, table, known, None, unread, skipped)
 
 
-def _open_bare(path: Path, data: Path, known: Mapping[str, Biomarker], drafts: Path | None) -> Opened:
+def _open_bare(
+    source: Source, where: Path, data: Path, known: Mapping[str, Biomarker], path: Path, drafts: Path | None
+) -> Opened:
     names = recognise.Vocabulary(known)
-    source = Source.model_construct(table=str(path.absolute()))
     try:
         table, undecided = _read_table(path, source, names.score, names.choose), None
     except workbooks.SheetNeeded as error:
         source = source.model_copy(update={"sheet": error.sheets[0]})
         table, undecided = _read_table(path, source, names.score, names.choose), error
-    source, remarks = recognise.draft_source(table, names, data)
-    opened = Opened(source, path, data, table, known, notes=remarks.comments)
+    source, remarks = recognise.draft_source(source, table, names, data)
+    opened = Opened(source, where, data, table, known, notes=remarks.comments)
     if drafts:
-        draft = recognise.write_draft(drafts, path.stem, source, remarks, opened.ignored)
+        draft = recognise.write_draft(drafts, where.stem, source, remarks, opened.ignored)
         opened = replace(opened, where=draft, draft=draft)
     if questions := [*([str(undecided)] if undecided else []), *remarks.questions]:
         raise InputError("\n".join([*questions, explain_draft(opened)]))

@@ -39,7 +39,9 @@ def field_mean(points: Sequence[tuple[float, float, float | None]], eye: str | N
 def read_points(reader: ColumnReader, eye: Array) -> Array:
     points = np.column_stack([reader.numbers_at(place, "dB", {"<0": 0}) for place in reader.places])
     wrong = points > BRIGHTEST
-    reader.set_aside(wrong.any(axis=1), np.fmax.reduce(points, axis=1), f"a field point above {BRIGHTEST} dB")
+    reader.set_aside(
+        np.asarray(wrong.any(axis=1)), np.fmax.reduce(points, axis=1), f"a field point above {BRIGHTEST} dB"
+    )
     points[wrong] = np.nan
     if (points < -2).mean() > 0.05:
         reader.fail(f"'{reader.title}' holds deviations, not sensitivities; or list its code for a gap in `missing`")

@@ -40,6 +40,7 @@ ROLE_SYNONYMS = {
 _SIDE = r"(od|os|right|left|re|le|r|l)(?:[ _]eye)?"
 _SIDED = re.compile(rf"(.+?)[\W_]+{_SIDE}\W*|{_SIDE}[\W_]+(.+)", re.IGNORECASE)
 _POINT = re.compile(r"(l|s|p|vf|loc|sens|point|sensitivity)(\d+)")
+_SECTORS = {"rnfl_superior": ("RNFLMean_TS", "RNFLMean_NS"), "rnfl_inferior": ("RNFLMean_TI", "RNFLMean_NI")}
 _DEVICES = {"averagethickness": "Cirrus", "gcaverage": "Cirrus", "rnflmeang": "Spectralis", "slv": "Octopus"}
 
 
@@ -84,7 +85,8 @@ class Vocabulary:
         return len({(match.name, match.side) for match in self.matches(header)})
 
     def choose(self, header: Header) -> list[int]:
-        return [match.place for match in self.matches(header)] + _point_places(header)
+        sectors = [place for pair in _SECTORS.values() for name in pair for place in header.places(name)]
+        return [match.place for match in self.matches(header)] + _point_places(header) + sectors
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,12 @@ class Remarks:
     comments: list[str] = field(default_factory=list)
 
 
-def draft_source(table: Table, vocabulary: Vocabulary, data: Path) -> tuple[Source, Remarks]:
+def draft_source(source: Source, table: Table, vocabulary: Vocabulary, data: Path) -> tuple[Source, Remarks]:
     header, remarks = table.header, Remarks()
+    if sum(not re.search(r"[^\W\d]", name) for name in filter(None, header.names)) > len(
+        header.names
+    ) / 3 and not vocabulary.score(header):
+        raise InputError(f"{table.path}: it has no header; add a first row that names the columns")
     groups: dict[tuple[str, str | None], list[Match]] = defaultdict(list)
     for match in vocabulary.matches(header):
         if doubt := _doubt(match, table):
@@ -119,21 +125,29 @@ def draft_source(table: Table, vocabulary: Vocabulary, data: Path) -> tuple[Sour
         if len(points) not in BLIND_SPOTS:
             del columns["field_mean_sensitivity"]
             remarks.comments.append(f"{len(points)} field points are no known pattern; map them with `blind_spot`")
+    for name, sectors in _SECTORS.items():
+        if name not in columns and all(map(header.places, sectors)):
+            columns[name] = {"mean": list(sectors)}
     if "date" not in columns or "age" in columns:
         columns.pop("birth_date", None)
     if "eye" in columns and any(side for _, side in groups):
         remarks.questions.append(f"{table.path}: it has a column for the eye and columns per eye; remove either")
     if not set(columns) - {"patient", "eye", "date", "birth_date", "interval", "visit", "device"}:
         remarks.questions.append(f"{table.path}: no header is a known biomarker, label or image; map the columns")
-    device = next((_DEVICES[squash(name)] for name in header.names if squash(name) in _DEVICES), None)
+    device = next((one for name in header.names for key, one in _DEVICES.items() if squash(name).startswith(key)), None)
     mapped = {name: Column.model_validate(column) for name, column in columns.items()}
-    keys = {"table": str(table.path.absolute()), "sheet": table.sheet, "device": device, "columns": mapped}
-    return Source.model_construct(**{key: value for key, value in keys.items() if value is not None}), remarks
+    keys = {
+        "table": str(table.path.absolute()),
+        "sheet": table.sheet,
+        "device": source.device or device,
+        "columns": mapped,
+    }
+    return source.model_copy(update={key: value for key, value in keys.items() if value is not None}), remarks
 
 
 def _doubt(match: Match, table: Table) -> str | None:
     """Why a column is not what its header suggests."""
-    cells = {plain_code(cell) for cell in table.cells[match.place].head(2000).dropna().unique()} - set(MISSING)
+    cells = {plain_code(cell) for cell in table.column(match.place).head(2000).dropna().unique()} - set(MISSING)
     if match.name == "sex" and not cells <= set(WORDS["sex"]):
         return 'say what its codes mean, as in values = { 1 = "female", 2 = "male" }'
     if match.name in IMAGES and match.rank and not any(cell.endswith((*photos.SUFFIXES, ".dcm")) for cell in cells):
@@ -150,7 +164,7 @@ def _settings(name: str, place: int, table: Table, data: Path) -> dict[str, Any]
         return {"unit": header.removeprefix("interval")}
     if name in ("date", "birth_date") and table.header.places("EXAMINATIONDATE") and table.header.places("EYENUMBER"):
         return {"order": "dmy"}  # EyeSuite
-    if name in IMAGES and len(cells := table.cells[place].head(2000).dropna()) and not os.path.isabs(cells.iloc[0]):  # noqa: PTH117
+    if name in IMAGES and len(cells := table.column(place).head(2000).dropna()) and not os.path.isabs(cells.iloc[0]):  # noqa: PTH117
         first = cells.iloc[0]
         nearby = [data, *itertools.islice(data.glob("*/"), 200), *itertools.islice(data.glob("*/*/"), 200)]
         folders = [folder for folder in nearby if os.path.isfile(folder / first)]  # noqa: PTH113
@@ -170,7 +184,7 @@ def _point_places(header: Header) -> list[int]:
 
 def write_draft(folder: Path, stem: str, source: Source, remarks: Remarks, ignored: list[str]) -> Path:
     """A draft that was there already may have been corrected, so it is never overwritten."""
-    keys = source.model_dump(exclude_unset=True)
+    keys = source.model_dump(exclude_unset=True, exclude_none=True)
     columns = keys.pop("columns")
     lines = ["# Drafted from the table's headers. Correct it, and import this file in place of the table."]
     lines += [f"{key} = {_toml(value)}" for key, value in {"name": stem, **keys}.items()]

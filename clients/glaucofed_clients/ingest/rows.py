@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from glaucofed_clients.checks.values import SetAside
-from glaucofed_clients.ingest.columns import WORDS, ColumnReader
+from glaucofed_clients.ingest.columns import WORDS, ColumnReader, used_places
+from glaucofed_clients.ingest.dates import whole_years
 from glaucofed_clients.ingest.photos import locate
 from glaucofed_clients.ingest.points import read_points
 from glaucofed_clients.ingest.source import SIDES, Source
@@ -47,7 +48,7 @@ class Rows:
 
 
 def read_rows(table: Table, source: Source, where: Path, known: Mapping[str, Biomarker], data: Path) -> Rows:
-    """Raises one error with a line per column that needs more to be said."""
+    """Uses up the table's text. Raises one error, with a line per column that needs more to be said."""
     if not source.wide:
         return _one_eye(table, source, where, known, data, None)
     right, left = (_one_eye(table, source, where, known, data, side) for side in SIDES)
@@ -88,7 +89,8 @@ def _one_eye(
     rows, faults = Rows(table, np.arange(len(table)), {}, {}, {}, set(), set()), []
     if side:
         rows.fields["eye"] = np.full(len(table), float(EYES.index(side)))
-    for name in sorted(source.columns, key=lambda name: name != "eye"):  # a field's blind spot depends on the eye
+    names = sorted(source.columns, key=lambda name: name != "eye")  # a field's blind spot depends on the eye
+    for name in names:
         if column := source.columns[name].of_eye(side):
             reader = ColumnReader(table, source, where, name, column, rows.aside)
             rows.titles[name, EYES.index(side)] = reader.title
@@ -96,10 +98,12 @@ def _one_eye(
                 rows.fields[name] = _read(reader, rows, known, data)
             except InputError as error:
                 faults.append(str(error))
+            later = [source.columns[other] for other in (names if side == "right" else names[names.index(name) + 1 :])]
+            table.keep_only({place for column in later for place in used_places(table.header, column)})
     if faults:
         raise InputError("\n".join(faults))
     if "birth_date" in rows.fields:  # whole years, from which the birth date cannot be worked back
-        age = np.floor((rows.fields["date"] - rows.fields.pop("birth_date") + 0.5) / 365.25)
+        age = whole_years(rows.fields.pop("birth_date"), rows.fields["date"])
         rows.fields["age"] = np.where(np.isnan(rows.get("age")), age, rows.get("age"))
     return rows
 
@@ -112,7 +116,7 @@ def _read(reader: ColumnReader, rows: Rows, known: Mapping[str, Biomarker], data
         return reader.days()
     if name in TEXTS:
         place, texts = reader.distinct()
-        place, texts = _patient_ids(reader, place, texts) if name == "patient" else (place, texts)
+        place, texts = _one_spelling(place, _patient_ids(reader, texts) if name == "patient" else texts)
         rows.texts[name] = (reader.column.prefix + texts).tolist()
         return np.where(place < 0, np.nan, place)
     if name in IMAGES:
@@ -131,25 +135,30 @@ def _read(reader: ColumnReader, rows: Rows, known: Mapping[str, Biomarker], data
         rows.stated.add(name)
     if reader.column.scale:
         rows.scaled.add(name)
-    return read_points(reader, rows.get("eye")) if reader.column.points else reader.numbers(known[name].unit)
+    return read_points(reader, rows.get("eye")) if reader.column.points else reader.numbers(known[name])
 
 
 def _visit_times(reader: ColumnReader) -> Array:
-    if reader.name == "interval" and not any(map(reader.stated_unit, reader.places or [None])):
+    if reader.name == "interval" and not (reader.column.unit or any(map(reader.stated_unit, reader.places))):
         reader.fail(f"the unit of '{reader.title}' is never guessed; add `unit = \"years\"`, or months, weeks or days")
-    times = reader.numbers("days" if reader.name == "interval" else "visits")
+    times = reader.numbers(Biomarker(unit="days" if reader.name == "interval" else "visits", category="time"))
     wrong = (np.abs(times) > 50_000) | ((times != times.round()) & (times == times) & (reader.name == "visit"))
     reader.set_aside(wrong, times, f"not a possible {reader.name}")
     return np.where(wrong, np.nan, times)
 
 
-def _patient_ids(reader: ColumnReader, place: Array, texts: pd.Series) -> tuple[Array, pd.Series]:
+def _patient_ids(reader: ColumnReader, texts: pd.Series) -> pd.Series:
     """Ids are text, and keep their leading zeros. What a spreadsheet adds to them is taken off."""
     if texts.str.fullmatch(r"[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]+").any():
         reader.fail(f"a spreadsheet has rounded ids in '{reader.title}' (1.2E+11); export that column as text")
     dressed = r"""^(?:([0-9]+)[.,]0|'([0-9]+)|="(.+)")$"""
     if texts.str.fullmatch(dressed).any():
         texts = texts.str.replace(dressed, r"\1\2\3", regex=True)
+    return texts
+
+
+def _one_spelling(place: Array, texts: pd.Series) -> tuple[Array, pd.Series]:
+    """Texts that differ only in letter case are one, spelled as it is first met."""
     same, distinct = pd.factorize(texts.str.lower())
     if len(distinct) == len(texts):
         return place, texts

@@ -22,23 +22,24 @@ from glaucofed_common.errors import InputError
 from glaucofed_common.messages import Array
 
 SAMPLE = 20_000  # rows are enough for a finding about a whole column
-GAP_CODES = (888, 999, 6666, 9999, -888, -999)
+PLACING = ("eye", "date", "interval", "visit")  # without these a row cannot be filed
 
 
 def check_conventions(
-    rows: Rows, known: Mapping[str, Biomarker], draws: Callable[[list[str]], Array] | None
+    rows: Rows, known: Mapping[str, Biomarker], device: str | None, draws: Callable[[list[str]], Array] | None
 ) -> list[Finding]:
     """Take out the columns with another sign or unit. Labels count only with `draws`, for training patients."""
     chosen = np.arange(0, len(rows), max(1, len(rows) // SAMPLE))
     sample = pd.DataFrame({name: column[chosen] for name, column in rows.fields.items() if name in known}, index=chosen)
-    sample = sample.mask(sample.isin(GAP_CODES) & sample.lt(sample.max()).any()).assign(label=np.nan, draw=chosen)
+    sample = sample.assign(label=np.nan, draw=chosen)
     named = chosen[present(rows.get("patient")[chosen])]
     if draws and len(named):
         drawn = draws([rows.texts["patient"][int(place)] for place in rows.fields["patient"][named]])
         sample.loc[named, "draw"] = drawn
         sample.loc[named, "label"] = np.where(splits.parts(drawn) == splits.TEST, np.nan, rows.get("label")[named])
     findings = unit_findings(sample, known, rows.stated)
-    findings += sign_findings(sample.drop(columns=[finding.field for finding in findings]), known, rows.scaled)
+    sample = sample.drop(columns=[finding.field for finding in findings])
+    findings += sign_findings(sample, known, rows.scaled, device)
     for name in (finding.field for finding in findings if finding.field in known):
         rows.fields[name] = np.full(len(rows), np.nan)
     return findings
@@ -46,13 +47,6 @@ def check_conventions(
 
 def check_values(rows: Rows, known: Mapping[str, Biomarker], limits: Reliability) -> None:
     values = {name: column for name, column in rows.fields.items() if name in known}
-    for name, column in values.items():
-        typical, spread = known[name].typical, known[name].spread
-        far = [code for code in GAP_CODES if typical is not None and spread and abs(code - typical) > 8 * spread]
-        if (coded := np.isin(column, far)).any():
-            reason = "a usual code for a gap, and no measurement; list it in `missing`"
-            rows.aside.append(SetAside(name, np.flatnonzero(coded), column[coded], reason))
-            values[name] = np.where(coded, np.nan, column)
     rows.aside.extend(screen(values, known, limits))
     rows.fields.update(values)
 
@@ -92,9 +86,6 @@ def impossible_findings(rows: Rows) -> list[Finding]:
         )
         for name, count in counts.items()
     ]
-
-
-PLACING = ("eye", "date", "interval", "visit")  # without these a row cannot be filed
 
 
 def list_refused(rows: Rows) -> tuple[list[Refused], int]:

@@ -129,8 +129,6 @@ class Source(Strict):
     def _consistent(self) -> Self:
         if (self.table is None) == (self.files is None):
             raise ValueError('table: give either `table = "FILE"`, or `files` for photos, DICOM, XML or FHIR')
-        if self.table and not self.columns:
-            raise ValueError("columns: this table is required; import the data file itself to have one drafted")
         for name, declared in self.biomarkers.items():
             if name in (*ROLES, *FIXED_COLUMNS, "id", "row", "note") or not re.fullmatch(r"[a-z][a-z0-9_]{0,63}", name):
                 raise ValueError(f"biomarkers.{name}: use lower-case letters, digits and '_', and no role's name")

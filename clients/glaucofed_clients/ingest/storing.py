@@ -14,6 +14,7 @@ from glaucofed_clients.checks.duplicates import Kinship
 from glaucofed_clients.checks.findings import Finding, some_rows
 from glaucofed_clients.images import Picture
 from glaucofed_clients.ingest.source import Source
+from glaucofed_clients.records import VIEWS
 from glaucofed_clients.store import Store, writing
 from glaucofed_clients.store.identities import Identities
 from glaucofed_clients.store.parts import OWN_FIELDS, Axis, Parts, Reach, present
@@ -49,7 +50,7 @@ def share_splits(
 
     `copies` are groups of rows, and `numbers` the rows' numbers for people. Gives the draws that change.
     """
-    roles = [role for role in ("photo", "angiogram") if role in parts.fields]
+    roles = [role for role in VIEWS if role in parts.fields]
     if not roles and not copies:
         return {}, []
     patients = identities.numbers(parts.clinic_ids)
@@ -64,8 +65,8 @@ def share_splits(
     findings = []
     if copies:
         apart = [row for rows in copies for row in rows[1:] if not kin.join(owner[rows[0]], owner[row])]
-        for column in parts.fields.values():
-            column[apart] = np.nan
+        for name, column in parts.fields.items() if apart else ():
+            parts.fields[name] = np.where(np.isin(np.arange(len(parts)), apart), np.nan, column)
         message = (
             f"{sum(len(rows) - 1 for rows in copies):,} rows repeat all the measurements of another "
             f"({some_rows(numbers[np.concatenate(copies)].tolist())}). Each shares a split with its original."
@@ -111,7 +112,7 @@ def by_device(parts: Parts, source: Source) -> Iterator[Parts]:
     """A field that has another device than its row is stored apart, under that device."""
     of_row = source.columns["device"].of if "device" in source.columns else ()
     apart: dict[str, dict[str, Array]] = {}
-    rest = {}
+    rest: dict[str, Array] = {}
     for name, values in parts.fields.items():
         device = source.columns[name].device if name in source.columns else None
         if device is None and of_row and name not in of_row:

@@ -1,6 +1,6 @@
 """A table as text, whatever file it came from."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,19 +13,34 @@ from glaucofed_clients.ingest.headers import Header
 from glaucofed_common.errors import InputError
 
 Choose = Callable[[Header], Sequence[int]]  # the columns to keep
+FOOTER_ROWS = 10
+_FOOTER = (
+    r"(?:(?:grand )?totals?|sum|mean|average|median|count|min|max|sd|std):?"
+    r"|(?:total|notes?|source|exported|generated|printed)[: ].*|#+ .*|`+"
+)
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
     header: Header
-    cells: pd.DataFrame  # stripped text, by a column's place in the header; NaN where a cell is empty
+    cells: dict[int, pa.ChunkedArray]  # stripped text, by a column's place in the header; null where a cell is empty
+    rows: int
     sheet: str | None = None
     files: Sequence[Path] = ()  # where rows come from documents: each row's file
     decimal: str | None = None  # where the kind of file settles it
 
     def __len__(self) -> int:
-        return len(self.cells)
+        return self.rows
+
+    def column(self, place: int) -> pd.Series:
+        return pd.Series(pd.array(self.cells[place], dtype="str"))
+
+    def keep_only(self, places: Collection[int]) -> None:
+        """Text takes more room than the numbers read from it, so it goes as soon as it can."""
+        for place in set(self.cells).difference(places):
+            del self.cells[place]
+        pa.default_memory_pool().release_unused()
 
     def name(self, row: int) -> str:
         """The file of a row, counted from 0."""
@@ -40,11 +55,11 @@ def text_batch(rows: Sequence[Sequence[str]], width: int) -> pa.RecordBatch:
     return pa.record_batch(columns, names=[str(place) for place in range(width)])
 
 
-def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places: Sequence[int]) -> pd.DataFrame:
-    """The chosen columns, less the rows that are blank or repeat the header."""
+def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places: Sequence[int]) -> Table:
+    """The chosen columns, less the rows that are blank, repeat the header, or sum up at the end."""
     if len(header.names) > limits.COLUMNS:
         raise InputError(f"{path}: {len(header.names):,} columns is over the limit of {limits.COLUMNS:,}")
-    kept, count = [], 0
+    kept, count, places = [], 0, list(dict.fromkeys([0, *places]))
     for batch in batches:
         columns = {place: _stripped(batch.column(place)) for place in places}
         wanted = pa.repeat(False, len(batch))
@@ -57,10 +72,12 @@ def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places
         kept.append({place: column.filter(wanted) for place, column in columns.items()})
     if not count:
         raise InputError(f"{path}: there are no rows below the header")
-    chunks = {place: pa.chunked_array([batch.pop(place) for batch in kept]) for place in dict.fromkeys(places)}
-    return pd.DataFrame({place: pd.array(chunks.pop(place), dtype="str") for place in list(chunks)}, index=range(count))
+    chunks = {place: pa.chunked_array([batch.pop(place) for batch in kept]) for place in places}
+    last = pd.Series(chunks[0][-FOOTER_ROWS:].to_pylist(), dtype="str")
+    count = max(1, count - int(last.str.fullmatch(_FOOTER, case=False)[::-1].cummin().sum()))
+    return Table(path, header, {place: column[:count] for place, column in chunks.items()}, count)
 
 
 def _stripped(column: pa.Array) -> pa.Array:
-    text = pc.utf8_trim(column, " \t\r\n\xa0\u202f\u200b\ufeff\u3000")
+    text = pc.utf8_trim(column, " \t\r\n\xa0\u202f\u200b\ufeff\u3000\0")
     return pc.if_else(pc.equal(text, ""), None, text)

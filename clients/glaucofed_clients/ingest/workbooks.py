@@ -1,10 +1,11 @@
-"""Excel and OpenDocument workbooks."""
+"""Excel workbooks."""
 
 import itertools
 import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from glaucofed_clients.ingest.source import Source
 from glaucofed_clients.ingest.table import Choose, Table, gather, text_batch
 from glaucofed_common.errors import InputError, suggest
 
-SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SUFFIXES = (".xlsx", ".xlsm", ".xls")
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,8})"[^>/]*>')
 
 
@@ -35,7 +36,9 @@ def read_workbook(path: Path, source: Source, score: Score, choose: Choose) -> T
         _check_unpacked(path)
         with CalamineWorkbook.from_path(path) as book:
             names = [sheet.name for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-            sheets = [book.get_sheet_by_name(name) for name in _named(path, names, source.sheet)]
+            sheets = [
+                book.get_sheet_by_name(name, load_merged_cells=True) for name in _named(path, names, source.sheet)
+            ]
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise InputError(f"{path}: not a workbook, or a damaged or locked one ({error}); save it again") from None
     headers = {sheet.name: find_header(_top(sheet), score, source.header_rows) for sheet in sheets}
@@ -47,7 +50,7 @@ def read_workbook(path: Path, source: Source, score: Score, choose: Choose) -> T
     if len(rivals := [sheet.name for sheet in sheets if score(headers[sheet.name]) >= enough]) > 1:
         raise SheetNeeded(path, rivals)
     sheet, header = sheets[0], headers[sheets[0].name]
-    return Table(path, header, gather(path, header, _batches(sheet, header), choose(header)), sheet.name)
+    return replace(gather(path, header, _batches(sheet, header), choose(header)), sheet=sheet.name)
 
 
 def _named(path: Path, names: list[str], wanted: str | int | None) -> list[str]:

@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from unicodedata import normalize
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -37,7 +38,7 @@ class Identities:
     def veil(self, numbers: Array) -> Array:
         """What a stored draw is XORed with. A bare draw would let someone without the key test guesses of an id."""
         blocks = np.repeat(numbers.astype("<i8"), 2).tobytes()
-        return np.frombuffer(self._hider.encryptor().update(blocks), "<i8")[::2] & _63_BITS
+        return np.asarray(np.frombuffer(self._hider.encryptor().update(blocks), "<i8")[::2] & _63_BITS)
 
     def seal_ids(self, clinic_ids: Sequence[str]) -> Iterator[bytearray]:
         nonces, encrypt = bytearray(secrets.token_bytes(NONCE * len(clinic_ids))), self._sealer.encrypt
@@ -74,6 +75,6 @@ def _hashes(texts: Iterable[str], key: bytes) -> Array:
     keyed, digests = hashlib.blake2s(key=key, digest_size=8), bytearray()
     for text in texts:
         state = keyed.copy()
-        state.update(text.strip().casefold().encode())
+        state.update(normalize("NFKC", text).strip().casefold().encode())
         digests += state.digest()
-    return np.frombuffer(digests, "<i8") & _63_BITS
+    return np.asarray(np.frombuffer(digests, "<i8") & _63_BITS)

@@ -81,7 +81,7 @@ def _describe(report: "ImportReport") -> list[str]:
     if report.refused:
         lines.append(f"Set aside ({report.refused_count:,}):")
     for one in report.refused[:SHOWN]:
-        place = ", ".join(filter(None, [one.row and f"row {one.row}", one.column and f"column '{one.column}'"]))
+        place = ", ".join(filter(None, [f"row {one.row}" if one.row else "", one.column and f"column '{one.column}'"]))
         lines.append("  " + ": ".join(filter(None, [place, one.value, one.reason])))
     if report.refused_count > SHOWN:
         lines.append("  ... and more, which --json lists")
