@@ -15,7 +15,7 @@ from torch import nn
 from benchmarks.timing import seconds, side_by_side
 from glaucofed.simulation.runner import run_sites
 from glaucofed.synthetic import cohort
-from glaucofed_clients.nodes.compare.folds import make_folds, risks, train
+from glaucofed_clients.nodes.compare.folds import evidence, make_folds, train
 from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.settings.compare import CompareTask
 from tests.sites import make_run, make_site
@@ -35,8 +35,8 @@ def run() -> dict:
         )
         whole = seconds(lambda: run_sites(make_run([site], task), [site], Path(folder, "out")))
     difference = float(np.nanmedian(np.abs(scores["ours"] - scores["loop"])))
-    if difference > 1e-2:
-        raise AssertionError(f"the risks differ by {difference}")
+    if difference > 0.05:
+        raise AssertionError(f"the log-odds differ by {difference}")
     models = len(contest.reads) * len(contest.sizes) * task.folds
     return {**timing, "models": models, "median_difference": difference, "whole_run_s": round(whole, 2)}
 
@@ -56,7 +56,7 @@ def stacked(task, contest, folds, weights, decay=0):
     rng = np.random.default_rng(0)
     for number in range(1, task.rounds + 1):
         weights, _ = train(contest, folds, task, weights, number, decay, rng)
-    return risks(contest, folds, weights)
+    return evidence(contest, folds, weights)
 
 
 def loop(task, contest, folds, start):
@@ -80,5 +80,5 @@ def loop(task, contest, folds, start):
                 optimiser.zero_grad()
                 nn.functional.mse_loss((network(values) + offset).sigmoid(), labels).backward()
                 optimiser.step()
-        scores[entrant, variant, tested] = (network(z[tested]) + offset).sigmoid().detach()[:, 0]
+        scores[entrant, variant, tested] = network(z[tested]).detach()[:, 0]
     return scores

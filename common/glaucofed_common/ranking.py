@@ -134,8 +134,6 @@ def _verdict(pair: Pair, differ: bool) -> str:
     if differ:
         side = "better" if gap.value > 0 else "worse"
         return f"{pair.first} is {side} than {pair.second}: {gap.value:+.3f} AUC (95% interval {span})."
-    if gap.low == gap.high:
-        return "Undecided: these data cannot tell them apart. They may hold no biomarker that separates the two."
     if gap.low > 0 or gap.high < 0:
         return f"Undecided: {span} AUC for {pair.first}, which among this many comparisons may be chance."
     return f"Undecided: these data allow anything from {span} AUC for {pair.first}."

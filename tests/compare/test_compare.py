@@ -39,11 +39,11 @@ def test_the_stack_trains_what_a_loop_over_single_networks_does(prepared):
 
 
 def test_figures_agree_with_scikit_learn(prepared):
-    folds, risks = prepared[2], stacked(*prepared)
-    sums = {name: np.asarray(term.values) / 80 for name, term in figures(folds, list(SETS), risks).sums.items()}
+    folds, scores = prepared[2], stacked(*prepared)
+    sums = {name: np.asarray(term.values) / 80 for name, term in figures(folds, list(SETS), scores).sums.items()}
     labels, first = folds.table.labels, folds.fold == 0
-    assert sums["auc"][1, 1] == pytest.approx(np.mean([roc_auc_score(labels, size) for size in risks[1]]))
-    balanced = [balanced_accuracy_score(labels[first], size[first] >= 0.5) for size in risks[1]]
+    assert sums["auc"][1, 1] == pytest.approx(np.mean([roc_auc_score(labels, size) for size in scores[1]]))
+    balanced = [balanced_accuracy_score(labels[first], size[first] + folds.offset[1, 0] >= 0) for size in scores[1]]
     assert sums["balanced"][1, 1, 0, 0] == pytest.approx(np.mean(balanced))
 
 
@@ -99,8 +99,8 @@ def test_the_command_runs_the_papers_study_on_any_run_file(tmp_path):
     done = CliRunner().invoke(app, ["compare", str(tmp_path / "run.toml"), "--out", str(tmp_path / "out")])
     assert done.exit_code == 0, done.exception
     assert "choroid is not held" in done.stdout
-    assert "cannot tell them apart" in done.stdout  # here, structure and rnfl_gcc read the same biomarkers
+    assert "no biomarker that sets them apart" in done.stdout  # structure and rnfl_gcc
     rows = list(csv.DictReader((tmp_path / "out" / "ranking.csv").read_text().splitlines()))
-    assert [row["name"] for row in rows if row["rank"]] == ["structure", "rnfl_gcc", "base"]
+    assert {row["name"]: row["rank"] for row in rows}["base"] == "3"
     assert "haemodynamics" in (tmp_path / "out" / "report.html").read_text()
     assert not (tmp_path / "out" / "models").exists()

@@ -9,11 +9,15 @@ import numpy as np
 from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.messages import Holdings
-from glaucofed_common.ranking import rank, sum_specs
-from glaucofed_common.settings.compare import Entrant, Lineup, StudyTask
+from glaucofed_common.ranking import Pair, rank, sum_specs
+from glaucofed_common.runfile import Task
+from glaucofed_common.settings.compare import CompareTask, Entrant, Lineup, StudyTask
 from glaucofed_server.plans.base import Consortium, Outcome, Plan, Totals
 from glaucofed_server.plans.training import train
 
+Names = Mapping[str, Sequence[str]]  # per entrant
+
+ALIKE = "Not compared: the sites that hold both have no biomarker that sets them apart."
 UNSCORED = "too few labelled patients have it, or whether it was measured gives the label away"
 NOTES = (
     "AUC is out of fold and within sites, which are weighted by their patients.",
@@ -49,7 +53,7 @@ def plan(task: StudyTask, consortium: Consortium) -> Plan:
 
     specs = sum_specs(len(entrants), len(contest.variants), task.folds)
     totals = yield replace(first, step="score", arrays=weights, sums=specs, final=True)
-    return Outcome(None, {"comparison": _comparison(task, entrants, contest.variants, totals, not_held)})
+    return Outcome(None, {"comparison": _comparison(consortium, entrants, contest.variants, totals, not_held)})
 
 
 def _holders(entrant: Entrant, sites: Mapping[str, Holdings]) -> list[Holdings]:
@@ -70,8 +74,13 @@ def _lacking(entrant: Entrant, consortium: Consortium) -> str:
 
 
 def _comparison(
-    task: StudyTask, entrants: Sequence[Entrant], variants: Sequence[str], totals: Totals, not_held: dict[str, str]
+    consortium: Consortium,
+    entrants: Sequence[Entrant],
+    variants: Sequence[str],
+    totals: Totals,
+    not_held: dict[str, str],
 ) -> dict[str, Any]:
+    task = consortium.task
     lines, pairs = rank([entrant.name for entrant in entrants], variants, totals.sums)
     if not lines:
         raise Failure(f"task '{task.name}' scored nothing: no site has enough labelled patients of both classes")
@@ -81,16 +90,25 @@ def _comparison(
     uneven = len({line["patients"] for line in lines} | {pair.patients for pair in pairs}) > 1
     return {
         "ranking": [line | {"biomarkers": inputs[line["name"]], "sites": sites[line["name"]]} for line in lines],
-        "pairs": [
-            pair.model_dump() | {"sites": [site for site in sites[pair.first] if site in sites[pair.second]]}
-            for pair in pairs
-        ],
+        "pairs": [_pair(pair, inputs, sites, consortium) for pair in pairs],
         "not_held": [{"name": name, "reason": reason} for name, reason in not_held.items()],
         "notes": [*NOTES, *([UNEVEN] if uneven else [])],
     }
 
 
-def _scorers(name: str, totals: Totals, task: StudyTask) -> list[str]:
+def _pair(pair: Pair, inputs: Names, sites: Names, consortium: Consortium) -> dict[str, Any]:
+    common = [site for site in sites[pair.first] if site in sites[pair.second]]
+    held = {name for site in common if site in consortium.sites for name in consortium.sites[site].biomarkers}
+    if (
+        isinstance(consortium.task, CompareTask)
+        and held
+        and not held & ({*inputs[pair.first]} ^ {*inputs[pair.second]})
+    ):
+        pair = Pair(first=pair.first, second=pair.second, patients=pair.patients, verdict=ALIKE)
+    return pair.model_dump() | {"sites": common}
+
+
+def _scorers(name: str, totals: Totals, task: Task) -> list[str]:
     """The sites whose figures for this entrant are in the sums."""
     figures = {site: results.get(f"sets/{name}/auc") for site, results in totals.results.items()}
     return sorted(site for site, figure in figures.items() if figure and figure.patients and site not in task.holdout)

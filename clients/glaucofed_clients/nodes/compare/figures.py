@@ -1,4 +1,4 @@
-"""A site's part of a ranking, from its out-of-fold risks. `glaucofed_common.ranking` says what each sum holds."""
+"""A site's part of a ranking, from its out-of-fold scores. `glaucofed_common.ranking` says what each sum holds."""
 
 from dataclasses import dataclass
 from itertools import product
@@ -10,8 +10,6 @@ from glaucofed_common.bootstrap import OUT_OF_FOLD, Scored, figure, resamples
 from glaucofed_common.messages import Array, Sum, Update
 from glaucofed_common.ranking import RATES, sum_specs
 from glaucofed_common.results import Results
-
-THRESHOLD = 0.5
 
 
 @dataclass(frozen=True)
@@ -25,9 +23,9 @@ class Sample:
     balanced: Array  # (K,) balanced accuracy per fold; NaN where a fold lacks a class
 
 
-def figures(folds: Folds, names: list[str], risks: Array) -> Update:
-    """`risks` is (E, V, N). Two entrants are compared on the rows that both scored, and are resampled alike."""
-    specs = sum_specs(*risks.shape[:2], len(folds.z))
+def figures(folds: Folds, names: list[str], evidence: Array) -> Update:
+    """`evidence` is (E, V, N). Two entrants are compared on the rows that both scored, and are resampled alike."""
+    specs = sum_specs(*evidence.shape[:2], len(folds.z))
     sums = {name: np.zeros(spec.shape) for name, spec in specs.items()}
     samples: dict[tuple[int, bytes], Sample] = {}
     results: Results = {}
@@ -37,7 +35,7 @@ def figures(folds: Folds, names: list[str], risks: Array) -> Update:
             continue
         for entrant in {first, second}:
             if (entrant, rows.tobytes()) not in samples:
-                samples[entrant, rows.tobytes()] = _sample(folds, risks[entrant], rows)
+                samples[entrant, rows.tobytes()] = _sample(folds, evidence[entrant], folds.offset[entrant], rows)
         ours, theirs = samples[first, rows.tobytes()], samples[second, rows.tobytes()]
         patients, resampled = ours.patients, ours.aucs[1:] - (theirs.aucs[1:] if first != second else 0)
         sums["patients"][first, second] = patients
@@ -56,9 +54,9 @@ def figures(folds: Folds, names: list[str], risks: Array) -> Update:
     return Update({name: Sum(values, behind.get(name, pairs)) for name, values in sums.items()}, results)
 
 
-def _sample(folds: Folds, risks: Array, rows: Array) -> Sample:
+def _sample(folds: Folds, evidence: Array, offset: Array, rows: Array) -> Sample:
     labels, fold = folds.table.labels[rows], folds.fold[rows]
-    scores = [Scored(labels, variant[rows], THRESHOLD) for variant in risks]
+    scores = [Scored(labels, variant[rows], -offset[fold]) for variant in evidence]  # the cut is at a risk of 0.5
     blocks = [[score.metrics(weights) for score in scores] for weights in resamples(folds.draws[rows])]
     aucs = np.concatenate([[metrics["auc"] for metrics in block] for block in blocks], axis=1)
     in_fold = (fold == np.arange(len(folds.z))[:, None]).astype(float)

@@ -107,8 +107,11 @@ def _batch(folds: Folds, size: int, rng: np.random.Generator) -> tuple[torch.Ten
 
 
 @torch.no_grad()
-def risks(contest: Contest, folds: Folds, trained: Arrays) -> Array:
-    """(E, V, N): each row's risk from the networks that never saw its patient; NaN where an entrant does not score."""
+def evidence(contest: Contest, folds: Folds, trained: Arrays) -> Array:
+    """(E, V, N): each row's log-odds less the offset, out of fold; NaN where an entrant does not score it.
+
+    A fold's offset is low when its test patients are often ill, so ranking with it would push every AUC down.
+    """
     weights = {name: _tensor(array) for name, array in trained.items()}
     logits = np.zeros((len(folds.scored), len(contest.variants), len(folds.fold)), np.float32)
     for fold in range(len(folds.z)):
@@ -117,8 +120,7 @@ def risks(contest: Contest, folds: Folds, trained: Arrays) -> Array:
         for first in range(0, len(tested), ROWS_AT_ONCE):
             rows = tested[first : first + ROWS_AT_ONCE]
             logits[..., rows] = contest.forward(own, _tensor(folds.z[fold, rows][None]), None)[0][:, :, 0].cpu()
-    chances = torch.from_numpy(logits + folds.offset[:, None, folds.fold]).sigmoid().numpy()
-    return np.where(folds.scored[:, None], chances, np.nan)
+    return np.where(folds.scored[:, None], logits, np.nan)
 
 
 def _tensor(array: Array) -> torch.Tensor:

@@ -8,7 +8,7 @@ from pandas import DataFrame
 
 from glaucofed_clients.nodes.base import weight_update
 from glaucofed_clients.nodes.compare.figures import figures
-from glaucofed_clients.nodes.compare.folds import Folds, make_folds, risks, train
+from glaucofed_clients.nodes.compare.folds import Folds, evidence, make_folds, train
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Refusal
 from glaucofed_common.messages import Instruction, Update
@@ -31,7 +31,7 @@ class CompareNode:
         contest = task.contest(lineup.entrants, lineup.inputs)
         if instruction.final:
             names = [entrant.name for entrant in lineup.entrants]
-            update = figures(folds, names, risks(contest, folds, instruction.arrays))
+            update = figures(folds, names, evidence(contest, folds, instruction.arrays))
             return Update(results=update.results) if self.site.name in task.holdout else update
 
         table, least = folds.table, self.site.policy.min_patients
