@@ -117,8 +117,8 @@ def find_links(
     strong = (rise > 3 * error) & (rise >= np.fmax(LEAST_RISE, group_rise / 2))
     findings = np.where(strong & ~tied(names, definitions), rise, 0)
     links: dict[frozenset[int], Link] = {}
-    for target in np.argsort(-findings.max(axis=0), kind="stable"):
-        source = findings[:, target].argmax()
+    for target in np.argsort(-findings.max(axis=0), kind="stable").tolist():
+        source = int(findings[:, target].argmax())
         if strength := round(float(findings[source, target]), 4):
             link = Link(source=names[source], target=names[target], strength=strength)
             links.setdefault(frozenset((source, target)), link)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
-from textwrap import shorten
 
 from glaucofed_common.graph import VERDICT, Edge, EdgeKind, Graph, Node
 
@@ -74,7 +73,7 @@ def _lay_out(graph: Graph) -> dict[str, Box]:
         if children[name]:
             middles[name] = (middles[children[name][0]] + middles[children[name][-1]]) / 2
 
-    widths = {name: 16 + LETTER * max(map(len, _lines(nodes[name]))) for name in depths}
+    widths = {name: 26 + LETTER * max(map(len, _lines(nodes[name]))) for name in depths}
     lefts = {VERDICT: float(MARGIN)}
     for name in depths:
         lefts |= dict.fromkeys(children[name], lefts[name] + widths[name] + GAP)
@@ -82,7 +81,7 @@ def _lay_out(graph: Graph) -> dict[str, Box]:
 
 
 def _lines(node: Node) -> list[str]:
-    title = shorten(node.title.replace("_", " "), LONGEST_TITLE, placeholder="\N{HORIZONTAL ELLIPSIS}")
+    title = node.title[:LONGEST_TITLE] + "\N{HORIZONTAL ELLIPSIS}" * (len(node.title) > LONGEST_TITLE)
     return [title] if node.influence is None else [title, f"{node.influence:+.2f}".replace("-", "\N{MINUS SIGN}")]
 
 

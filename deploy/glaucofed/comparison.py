@@ -27,7 +27,8 @@ def compare(
     path, model = Path(run_file), MODELS[study]
     settings = read_toml(path)
     own = [task for task in parse(Run, settings, path).tasks if task.model == model]
-    run = parse(Run, settings | {"tasks": own or [{"name": model, "node": "tabular", "model": model}]}, path)
+    default = {"name": model, "node": "tabular", "model": model}
+    run = parse(Run, settings | {"tasks": own if own else [default]}, path)
     results = simulate_run(run, path.parent, Path(out), Path(data) if data else None, runtime)
     comparisons = {name: task["comparison"] for name, task in results["tasks"].items()}
     for table, rows in ("ranking", _ranking), ("pairs", _pairs):

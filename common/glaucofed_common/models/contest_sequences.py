@@ -73,7 +73,7 @@ class SequenceModels:
         return {name: network.parameters(np.random.default_rng(0)) for name, network in self.networks.items()}
 
     def initial(self, rng: np.random.Generator, folds: int) -> dict[str, Array]:
-        weights = {}
+        weights: dict[str, Array] = {}
         for name, network in self.networks.items():
             draws = [network.parameters(rng) for _ in range(folds)]
             weights |= {f"{name}.{key}": np.array([draw[key].initial for draw in draws], "f4") for key in draws[0]}

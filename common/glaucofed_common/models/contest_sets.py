@@ -42,7 +42,7 @@ class SetMlps:
         return {name: array.astype(np.float32) for name, array in weights.items()}
 
     def shares(self, held: Array) -> dict[str, Array]:
-        sets, shares = held.any(axis=1)[:, None, None], {}
+        sets, shares = held[:, None].max(axis=2, keepdims=True), {}
         for size, hidden in self.sizes.items():
             for layer in range(len(hidden) + 1):
                 shares[f"{size}.{layer}.weight"] = sets if layer else held[:, None]

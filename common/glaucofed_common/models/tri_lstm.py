@@ -110,7 +110,7 @@ class TriLstm:
 
 def lstm_weights(rng: np.random.Generator, cells: int, hidden: int, inputs: int) -> Array:
     """A `weight` for `take_turns`. The forget gates start mostly open."""
-    weights = rng.uniform(-1, 1, (cells, 4 * hidden, cells * hidden + inputs + 1)) * hidden**-0.5
+    weights: Array = rng.uniform(-1, 1, (cells, 4 * hidden, cells * hidden + inputs + 1)) * hidden**-0.5
     weights[:, hidden : 2 * hidden, -1] += 2
     return weights
 
@@ -141,7 +141,8 @@ def judge(
     """The judge's output (F, H, B) at each visit's end. `elapsed` (F, 1, B) is in years; `Visits` has `blocks`."""
     halves = [half for sequence in (outputs, tokens) for half in sequence.unflatten(0, (-1, 2)).unbind(1)]
     inputs = torch.cat([*halves, elapsed.log1p().expand(len(tokens) // 2, -1, -1, -1)], 2)
-    state, ends = None, []
+    state: Tensor | None = None
+    ends = []
     for block, last in zip(inputs.split(blocks, 3), reading.last.split(blocks, 1), strict=True):
         start = None if state is None else state[:, None, :, :, : block.shape[3]]
         state = torch.stack([at_end(sequence, last) for sequence in take_turns(block, weights["judge"], start)])
@@ -156,7 +157,7 @@ def heads_loss(weights: Weights, reading: Reading, outputs: Tensor, measured: Te
     counts = torch.arange(len(seen), device=seen.device)[:, None, None] <= reading.last
     scored = (1 - seen) * (measured * counts[:, None, :, None]).to(seen.dtype)
     scale = seen.new_tensor(HEAD_WEIGHTS)[:, None, None] / scored.sum(0).sum(2).clamp(min=1)
-    return ((losses * scored).sum(0).sum(2) * scale).sum(0)
+    return torch.sum((losses * scored).sum(0).sum(2) * scale, 0)
 
 
 def cross_entropy(weights: Weights, outputs: Tensor, seen: Tensor, values: Tensor, kept: Tensor | float = 1) -> Tensor:
@@ -180,4 +181,4 @@ def _affine(weight: Tensor, inputs: Tensor) -> Tensor:
 
 def _elu(signal: Tensor) -> Tensor:
     """ELU by way of exp2: on some processors PyTorch's own takes ten times as long."""
-    return signal.relu() + (signal.clamp(max=0) * math.log2(math.e)).exp2() - 1
+    return torch.exp2(signal.clamp(max=0) * math.log2(math.e)).add(signal.relu() - 1)

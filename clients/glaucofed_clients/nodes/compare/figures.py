@@ -25,7 +25,7 @@ class Sample:
 
 def figures(folds: Folds, names: list[str], evidence: Array) -> Update:
     """`evidence` is (E, V, N). Two entrants are compared on the rows that both scored, and are resampled alike."""
-    specs = sum_specs(*evidence.shape[:2], len(folds.z))
+    specs = sum_specs(len(names), evidence.shape[1], len(folds.z))
     sums = {name: np.zeros(spec.shape) for name, spec in specs.items()}
     samples: dict[tuple[int, bytes], Sample] = {}
     results: Results = {}

@@ -35,7 +35,7 @@ class CompareNode:
             return Update(results=update.results) if self.site.name in task.holdout else update
 
         table, least = folds.table, self.site.policy.min_patients
-        patients = table.patients(folds.scored.any(axis=0))
+        patients = table.patients(folds.scored.max(axis=0))
         everyone = max(lineup.patients, patients)
         trained, loss = train(
             contest, folds, task, instruction.arrays, instruction.round, task.prior / everyone, instruction.rng()
