@@ -53,7 +53,7 @@ def segment_files(
         method = unet if found.kind in segmenter.kinds else "ridge filter"
         values = {measure: round(value, 4) for measure, value in found.measures.items()}
         rows.append(
-            {"image": str(path), "mask": name, "kind": found.kind, "method": method, "note": found.note} | values
+            {"image": str(path), "mask": name, "kind": found.kind, "method": method, "note": found.note, **values}
         )
     if not any("mask" in row for row in rows):
         raise InputError("\n".join(str(row["note"]) for row in rows) or "name at least one image")

@@ -67,14 +67,14 @@ def draw_fundus(
     from_middle = np.abs(pixels - middle) / (FIELD * size)
     from_disc = np.hypot(place.real * 1.06, place.imag) / radius
 
-    pigment = np.float32(camera.retina) * anatomy.uniform(0.92, 1.08, 3).astype(np.float32)
+    pigment = anatomy.uniform(0.92, 1.08, 3) * camera.retina
     macula = 1 - 0.3 * np.exp(-(np.abs(place - 0.85) ** 2) / 0.05)
     mottle = 1 + 0.025 * _clouds(anatomy, 7, size) + 0.018 * _clouds(anatomy, 48, size)
     colour = pigment * (macula * mottle)[..., None]
     for edge, softness, paint in (1.0, 0.16, (244, 164, 98)), (cup, 0.1, (255, 234, 184)):
         inside = np.clip((edge - from_disc) / softness + 0.5, 0, 1)[..., None]
-        colour += inside * (np.float32(paint) - colour)
-    colour *= 1 - camera.contrast * darkness[..., None] * np.float32((0.3, 0.58, 0.5))
+        colour += inside * (np.array(paint) - colour)
+    colour *= 1 - camera.contrast * darkness[..., None] * np.array([0.3, 0.58, 0.5])
     colour *= (shot.uniform(0.86, 1.05) * (1 - camera.vignette * from_middle**2))[..., None]
     colour += camera.noise * shot.uniform(0.6, 1.4) * shot.standard_normal(colour.shape, np.float32)
     colour *= np.clip((1 - from_middle) * FIELD * size + 0.5, 0, 1)[..., None]

@@ -10,8 +10,9 @@ from pandas import DataFrame
 from glaucofed_clients.nodes.vessel.measures import MEASURES, measure
 from glaucofed_clients.nodes.vessel.segment import Segmenter, site_segmenter
 from glaucofed_clients.nodes.vessel.view import View, is_grey, look, read_image
-from glaucofed_clients.photos.disc import Disc, find_disc
-from glaucofed_clients.photos.quality import SMALLEST, Unusable, check_photo
+from glaucofed_clients.photos.disc import DISC_CROP, Disc, find_disc
+from glaucofed_clients.photos.prepare import Prepared
+from glaucofed_clients.photos.quality import DETAIL_SIZE, SMALLEST, Unusable, check_detail, check_photo
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import InputError
 from glaucofed_common.files import write_file
@@ -34,25 +35,29 @@ class Analysis:
 
 
 def analyse(image: Array, segmenter: Segmenter, kind: ImageKind | None = None) -> Analysis:
+    """Any image gets a mask. Only one of sound quality gets measures, for blur would read as a loss of vessels."""
     view = look(image, segmenter.size, kind)
-    try:
-        _check(view)
-    except Unusable as reason:
-        return Analysis(view.kind, np.zeros(view.shape, bool), {}, f"cannot assess: {reason}")
     whole = segmenter.map(view) > 0.5
     mask = whole[view.box]
-    if 100 * mask[view.field].mean() < FEWEST_VESSELS:
-        return Analysis(view.kind, whole, {}, "cannot assess: the image shows too few vessels")
-    disc = find_disc(view.image, view.field) if view.kind == "photo" else _scanned_disc(mask)
+    try:
+        if min(mask.shape) < SMALLEST:
+            raise Unusable(f"the picture is under {SMALLEST} pixels across")
+        disc = _photographed_disc(view) if view.kind == "photo" else _scanned_disc(mask)
+        if 100 * mask[view.field].mean() < FEWEST_VESSELS:
+            raise Unusable("the image shows too few vessels")
+    except Unusable as reason:
+        return Analysis(view.kind, whole, {}, f"cannot assess: {reason}")
     note = "" if disc else "the scan is not centred on the disc, so it has no peripapillary density"
     return Analysis(view.kind, whole, measure(mask, view.field, disc, max(view.working)), note)
 
 
-def _check(view: View) -> None:
-    if min(view.field.shape) < SMALLEST:
-        raise Unusable(f"the picture is under {SMALLEST} pixels across")
-    if view.kind == "photo" and not is_grey(view.image):  # a red-free photo shows vessels well
+def _photographed_disc(view: View) -> Disc:
+    """After the imaging node's quality checks. A red-free photo shows vessels well, so it may lack colour."""
+    if not is_grey(view.image):
         check_photo(view.image, view.field)
+    disc = find_disc(view.image, view.field)
+    check_detail(Prepared(view.image, view.field, disc, disc.x, disc.y, disc.radius / DISC_CROP).square(DETAIL_SIZE))
+    return disc
 
 
 def _scanned_disc(mask: Array) -> Disc | None:

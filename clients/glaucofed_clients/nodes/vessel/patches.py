@@ -83,6 +83,6 @@ def _chances(count: int, batch: Tensor) -> Tensor:
 def _past_circle(batch: Tensor, smallest: float, largest: float) -> Tensor:
     """Each pixel's signed distance from a random circle through its patch, whose radius is given in patch sides."""
     side, (size, bearing, shift) = batch.shape[-1], _chances(3, batch)
-    radius, angle = side * smallest * (largest / smallest) ** size, 2 * torch.pi * bearing
+    radius, angle = side * smallest * torch.pow(largest / smallest, size), 2 * torch.pi * bearing
     axis, away = torch.arange(side, device=batch.device) - side / 2, radius - (shift - 0.2) * side / 2
     return torch.hypot(axis - away * angle.cos(), axis[:, None] - away * angle.sin()) - radius

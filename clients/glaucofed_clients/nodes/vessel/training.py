@@ -1,6 +1,7 @@
 """One round of a site's training."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -56,9 +57,9 @@ def train_round(
             adam.step()
             with torch.no_grad():
                 for kernel, start, momentum in zip(kernels, starts, momenta, strict=True):
-                    gradient = task.proximal * (kernel - start) + kernel.grad
+                    gradient = cast(Tensor, kernel.grad) + task.proximal * (kernel - start)
                     momentum.mul_(MOMENTUM).add_(gradient)
-                    kernel -= rate * _orthogonal(gradient + MOMENTUM * momentum)
+                    kernel.sub_(rate * _orthogonal(gradient + MOMENTUM * momentum))
             total += loss.item()
     return network.arrays(), total / task.steps
 
