@@ -118,6 +118,12 @@ def test_copied_rows_share_a_split(site):
     assert site.store.exams()["draw"].nunique() == CLEAN["patient"].nunique()
 
 
+def test_a_short_row_is_a_copy_only_under_the_same_eye(site):
+    table = CLEAN[["patient", "eye", "iop", "corneal_thickness", "field_md"]]
+    assert found(site, pd.concat([table, table.head(1).assign(patient="other")])) == set()
+    assert found(site, pd.concat([table, table.head(1)])) == {("duplicate", "row")}
+
+
 def test_a_shared_photo_joins_new_patients_and_never_moves_a_known_one(site, tmp_path):
     def draws():
         return {site.store.clinic_id(one.patient): one.draw for one in site.store.exams().itertuples()}

@@ -33,6 +33,7 @@ SAVED = {
     "tabs": CLINIC.replace(",", "\t"),
     "windows": "\ufeffsep=,\r\n" + CLINIC.replace("\n", "\r\n"),
     "case and spaces": HEADER.upper().replace(",", " , ") + "\n" + BODY.replace("OD", "od").replace(",", ", "),
+    "quotes and spaces": re.sub(r"[^,\n]+", r' "\g<0>" ', CLINIC),
     "title": 'Eye clinic\n\n"Patient\nlist",,,,,,\n' + CLINIC,
     "blank rows": CLINIC.replace("\n7,", "\n\n,,,,,,\n7,") + "\n\n",
     "header again": CLINIC.replace("\n7,", f"\n{HEADER}\n7,"),

@@ -13,20 +13,23 @@ LEAST_VALUES = 4
 MOST_COPIES = 25  # a row that is there more often holds a form's defaults, and is no one person
 
 
-def copied_rows(content: Array, values: Iterable[Array]) -> list[Array]:
-    """Groups of rows with equal `content`, a (rows,) hash of `values`, where they agree on too much for chance."""
+def copied_rows(content: Array, values: Iterable[Array], pairs: int, least: int) -> list[Array]:
+    """Groups of rows with equal `content`, a (rows,) hash of `values`, where they agree on too much for chance.
+
+    `pairs` of rows could have been equal. Rows with fewer than `least` values are never copies.
+    """
     group = pd.factorize(content)[0]
     size = np.bincount(group)[group]
     repeated = np.flatnonzero((size > 1) & (size <= MOST_COPIES))
     if not len(repeated):
         return []
-    chance, count = np.full(len(repeated), float(len(content)) ** 2), np.zeros(len(repeated))
+    chance, count = np.full(len(repeated), float(pairs)), np.zeros(len(repeated))
     for column in values:
         # A row's chance is the product of its values' shares among the rows that hold such a value.
         share = pd.Series(column[repeated]).map(pd.Series(column).value_counts(normalize=True))
         chance *= share.fillna(1).to_numpy(dtype=float)
         count += share.notna().to_numpy()
-    copies = repeated[(chance < CHANCE) & (count >= LEAST_VALUES)]
+    copies = repeated[(chance < CHANCE) & (count >= least)]
     return [copies[group] for group in pd.Series(copies).groupby(content[copies], sort=False).indices.values()]
 
 

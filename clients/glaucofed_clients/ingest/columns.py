@@ -133,7 +133,7 @@ class ColumnReader:
             days = np.append(read_dates(texts.tolist(), self.column.order), np.nan)[place]
         except OrderNeeded as error:
             sample = "" if self.name == "birth_date" else f" ('{error}')"
-            self.fail(f'\'{self.title}\' does not settle day against month{sample}; add `order = "dmy"` or `"mdy"`')
+            self.fail(f"'{self.title}' does not settle day against month{sample}; add `order = \"dmy\"`, mdy or ymd")
         if len(texts) and np.isnan(days).all():
             self.fail(f"'{self.title}' holds no whole date; write dates such as 2024-03-31, or correct `order`")
         shown = np.append(texts.to_numpy(), "") if self.name == "date" else np.full(len(texts) + 1, "")

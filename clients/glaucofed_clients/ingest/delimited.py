@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,8 +96,9 @@ def _is_data(row: list[str]) -> bool:
 def _checked_rows(path: Path, encoding: str, layout: Layout) -> Iterator[list[str]]:
     """Rows may leave out empty cells at their end. A longer row, an open quote or a last row cut short is refused."""
     width, last, short = len(layout.header.names), "", 0
+    spaced = re.compile(rf'" +(?=[{re.escape(layout.delimiter)}\r\n]|$)')  # after a closing quote
     with path.open(encoding=encoding, newline="") as file:
-        lines = ((last := line) for line in itertools.islice(file, layout.lines, None))
+        lines = ((last := spaced.sub('"', line)) for line in itertools.islice(file, layout.lines, None))
         reader = csv.reader(lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True)
         try:
             for row in reader:

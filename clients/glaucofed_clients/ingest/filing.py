@@ -66,10 +66,14 @@ def file_rows(rows: Rows, source: Source, known: Mapping[str, Biomarker]) -> Fil
 def storable(rows: Rows, parts: Parts) -> Array:
     """(rows,) whether a row can be filed, and says anything. The others are added to `rows.aside`."""
     keep = np.ones(len(rows), dtype=bool)
+    listed = ~keep
     for one in rows.aside:
         keep[one.places] &= one.field not in PLACING
+        listed[one.places] = True
     said = {name: column for name, column in parts.fields.items() if name != "day"}
-    faults = {"it holds no value that could be used": _filled(said, len(rows)) == 0}
+    empty = _filled(said, len(rows)) == 0
+    keep &= ~(empty & listed)
+    faults = {"it holds no value that could be used": empty}
     if rows.texts.get("patient") and not rows.table.files:
         faults["it has no patient id, where other rows do"] = np.isnan(rows.fields["patient"])
     for reason, faulty in faults.items():
@@ -138,9 +142,17 @@ def find_copies(filed: Filed, keep: Array, known: Mapping[str, Biomarker]) -> li
     parts = filed.parts
     if any(role in parts.fields for role in IMAGES):
         return []  # their images tell
-    return copied_rows(
-        (filed.content + parts.eye)[keep], (column[keep] for name, column in parts.fields.items() if name in known)
-    )
+    content = (filed.content + parts.eye)[keep]
+    if pd.Series(content).is_unique:
+        return []
+    values = [column if keep.all() else column[keep] for name, column in parts.fields.items() if name in known]
+    copies = copied_rows(content, values, len(content) ** 2, LEAST_VALUES)
+    # Far fewer pairs of rows are of one eye, so less agreement tells a copy there. Dated rows are visits, and pass.
+    eye = np.where(parts.axis == Axis.UNDATED, parts.patient * 3 + parts.eye, -1 - np.arange(len(parts)))[keep]
+    for rows in copies:
+        eye[rows] = -1 - len(parts) - rows
+    pairs = int(_occurrence([eye]).sum())
+    return copies + (copied_rows(content + 3 * eye, values, pairs, 2) if pairs else [])
 
 
 def _filled(fields: Mapping[str, Array], count: int) -> Array:

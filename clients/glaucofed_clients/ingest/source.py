@@ -91,6 +91,8 @@ class Column(Strict):
 def _spell_out(data: Any) -> Any:
     if isinstance(data, str | int):
         return {"column": data}
+    if isinstance(data, list):
+        raise ValueError("say how the columns combine, with `{ first = [...] }` or `{ mean = [...] }`")
     if isinstance(data, dict):
         lists = ("points", "missing", "blind_spot", "of")
         return data | {key: [data[key]] for key in lists if isinstance(data.get(key), str | int)}
