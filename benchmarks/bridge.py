@@ -73,7 +73,7 @@ def _bridge(site):
     thread = threading.Thread(target=run_bridge, args=(site, stop, ready))
     thread.start()
     try:
-        ready.wait()
+        wait_until(ready.is_set, what="the bridge", pause=0.001)
         yield
     finally:
         stop.set()

@@ -92,6 +92,14 @@ def test_what_a_full_queue_drops_is_filled_from_the_outbox(tmp_path):
     assert (stored(site), len(site.store.exams()), overview.devices(site)[0].missing) == (100, 100, 0)
 
 
+def test_a_backlog_that_arrives_ahead_of_the_subscription_is_stored(mosquitto):
+    with running(mosquitto.site):
+        pass
+    publish(mosquitto.site, *(json_reading(number) for number in range(1, 2501)))
+    with running(mosquitto.site):
+        wait_until(lambda: stored(mosquitto.site) == 2500)
+
+
 def test_readings_wait_on_the_device_while_the_site_is_down(site):
     with device(site) as tono:
         tono.record(*pressures(3))

@@ -104,7 +104,8 @@ class Link:
             if bell and bell in readable:
                 bell.recv(1 << 16)
         size = 0
-        for count in range(len(self._inbox), BATCH_MESSAGES):
+        for _ in range(BATCH_MESSAGES):
+            count = len(self._inbox)
             client.loop_read()
             if len(self._inbox) == count:
                 break
