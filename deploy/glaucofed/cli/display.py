@@ -67,7 +67,9 @@ def show_results(results: Mapping[str, Any], out: Path) -> None:
     for task, record in results["tasks"].items():
         for site, arms in record["sites"].items():
             for metric in [metric for metric in ("auc", "dice") if metric in arms.get("federated", {})]:
-                table.add_row(task, site, metric, *(_cell(arms.get(arm, {}).get(metric)) for arm in ARMS))
+                cells = [_cell(arms.get(arm, {}).get(metric)) for arm in ARMS]
+                if set(cells) != {"-"}:
+                    table.add_row(task, site, metric, *cells)
     console = Console(markup=False, highlight=False)
     console.print(table)
     console.print(f"Report, with intervals: {out / 'report.html'}", soft_wrap=True)

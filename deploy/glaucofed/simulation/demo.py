@@ -20,10 +20,11 @@ from glaucofed_server.events import announce
 
 COHORT: dict[str, Any] = {"patients": 100, "visits": 5, "photographed": 40, "pictured_visits": 2, "size": 128}
 # Smaller than the defaults, to fit in two minutes.
+VESSEL_STEPS = {"size": 192, "width": 16, "rounds": 9, "steps": 12, "learning_rate": 0.06}
 PHOTO_STEPS = {"views": 2, "rounds": 6, "steps": 10, "learning_rate": 0.02}
 RELATIONS = {"biomarkers": ["iop", "rnfl", "onh", "gcc"], "cross_validation": False, "batch": 32, "rounds": 4}
 TASKS: tuple[dict[str, Any], ...] = (
-    {"name": "vessels", "node": "vessel", "model": "unet", "size": 128, "width": 16, "rounds": 6, "steps": 12},
+    {"name": "vessels", "node": "vessel", "model": "unet", **VESSEL_STEPS},
     {"name": "diagnosis", "node": "tabular", "model": "mlp", "repeats": 1},
     {"name": "relations", "node": "tabular", "model": "tri_lstm", **RELATIONS},
     {"name": "vascular", "node": "vessel", "model": "mlp", "repeats": 1, "preferences": False},
