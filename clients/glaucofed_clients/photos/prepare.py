@@ -32,7 +32,7 @@ class Prepared:
 
     @property
     def shows_retina(self) -> bool:
-        return self.disc.radius < WHOLE_RETINA * max(self.field.shape)
+        return bool(self.disc.radius < WHOLE_RETINA * max(self.field.shape))
 
     def whole(self) -> Self:
         """The same photo, with a square that holds all of it."""

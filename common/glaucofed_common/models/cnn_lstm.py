@@ -109,4 +109,4 @@ def probes(count: int, size: int) -> Tensor:
     across = radius * torch.sin(4 * bearing + 6 * turn + 2 * bend * torch.sin(4 * radius))
     shade = (1 + 0.5 * light + (tilt - 0.5) * line * 0.4) * (1 - 0.3 * torch.exp(-((across / 0.13) ** 2)))
     grain = 0.01 * torch.randn(count, 3, size, size, generator=generator)
-    return (torch.tensor([0.5, 0.27, 0.13])[:, None, None] * shade + grain).to(device())
+    return torch.addcmul(grain, torch.tensor([0.5, 0.27, 0.13])[:, None, None], shade).to(device())

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import timm
 import torch
-from timm.layers import BatchNormAct2d
+from timm.layers.norm_act import BatchNormAct2d
 from timm.models import EfficientNet
 from torch import Tensor, nn
 
@@ -38,10 +38,11 @@ class Backbone(nn.Module):
         """Only `pretrained` reaches the network, and only the server asks for it."""
         super().__init__()
         self.layers = list(task.layers)
-        self.net: Any = _create(task, pretrained)
+        net: Any = _create(task, pretrained)
+        self.net = net
         try:
             if self.layers:
-                self.net.prune_intermediate_layers(self.layers, prune_norm=True)
+                net.prune_intermediate_layers(self.layers, prune_norm=True)
             if isinstance(self.net, EfficientNet):
                 _fold(self.net)
             with torch.no_grad():

@@ -70,7 +70,7 @@ def plan(task: CnnLstmTask, consortium: Consortium) -> Plan:
         ]
         if effect >= LEAST_GAIN:
             variant, weights = candidate, tried
-    others = {}
+    others: dict[str, Array] = {}
     for endpoint in COMPARED if task.compare_endpoints else ():
         if endpoint != task.endpoint:
             other = yield from trainings.run(Variant(endpoint=endpoint, prior=variant.prior))

@@ -70,7 +70,7 @@ def _flat(trainer: Trainer, photo: Series) -> Array:
     features = trainer.encoder.features(trainer.read([photo]))[0].cpu().numpy()
     if trainer.task.recipe == "paper":  # its flattened map would not fit in memory
         return np.asarray(features.reshape(trainer.encoder.network.channels, -1).mean(axis=1))
-    return np.nan_to_num(np.delete(features, VESSELS, axis=0)).ravel()
+    return np.ravel(np.nan_to_num(np.delete(features, VESSELS, axis=0)))
 
 
 def visit_numbers(series: Sequence[Series], rows: int) -> Array:

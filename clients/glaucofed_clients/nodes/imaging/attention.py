@@ -76,8 +76,8 @@ def grad_cam(network: CnnLstm, image: Tensor, earlier: Sequence[Tensor], days: A
     heats = {}
     for (name, layer), gradient in zip(layers.items(), torch.autograd.grad(logit, list(layers.values())), strict=True):
         heat = (gradient.float().mean(dim=(2, 3), keepdim=True) * layer.detach().float()).sum(dim=1, keepdim=True)
-        heat = nn.functional.interpolate(heat.relu(), image.shape[-2:], mode="bilinear")[0, 0].cpu().numpy()
-        heats[name] = heat / (heat.max() or 1)
+        heat = nn.functional.interpolate(heat.relu(), image.shape[-2:], mode="bilinear")[0, 0]
+        heats[name] = (heat / (heat.max() or 1)).cpu().numpy()
     return heats
 
 

@@ -103,7 +103,8 @@ def pooled_results(encoder: Encoder, cohorts: Mapping[str, Cohort], final: Instr
 
 def _compare_endpoints(trainer: Trainer, cohort: Cohort, final: Instruction) -> Results:
     """Each endpoint's model on its own labels. All are resampled by the same patients, so differences are paired."""
-    aucs, behind, results = {}, {}, {}
+    results: Results = {}
+    aucs, behind = {}, {}
     for endpoint in COMPARED:
         prefix = "" if endpoint == trainer.task.endpoint else f"{endpoint}/"
         trainer.encoder.network.load(

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from glaucofed_clients.nodes.imaging.cohort import Reader, Series, groups
+from glaucofed_clients.nodes.imaging.cohort import Reader, Series, groups, patients
 from glaucofed_clients.nodes.imaging.encoder import Encoder
 from glaucofed_common.messages import Array
 from glaucofed_common.models.cnn_lstm import moments, moments_spec, scaling
@@ -122,7 +122,7 @@ def cooling(task: CnnLstmTask, number: int) -> float:
 
 def share(series: Sequence[Series]) -> float:
     """A site's weight. It grows slowly with its patients, because each camera is worth learning."""
-    return min(len({one.draw for one in series}) / 10_000, 1) ** 0.5
+    return math.sqrt(min(patients(series) / 10_000, 1))
 
 
 def oversampling(series: Sequence[Series]) -> Array:

@@ -67,4 +67,4 @@ def as_from_other_cameras(images: Tensor, rng: np.random.Generator) -> Tensor:
     neighbour = images.roll(1, dims=1)
     images = images + 0.3 * leak * (neighbour - neighbour.mean(dim=(2, 3), keepdim=True))
     noise = images.new_tensor(rng.standard_normal((count, 1, size, size), np.float32))
-    return (images + 0.006 * (1 + grain) * noise).clamp(0, 1)
+    return torch.clamp(images + 0.006 * (1 + grain) * noise, 0, 1)
