@@ -2,10 +2,12 @@
 
 import pkgutil
 from collections import Counter
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
+from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.config import Name, Strict
 from glaucofed_common.errors import suggest
 from glaucofed_common.kinds import KINDS, Kind
@@ -32,6 +34,10 @@ class Task(Strict):
     @property
     def kind(self) -> Kind:
         return KINDS[self.model]
+
+    def among(self, held: Mapping[str, Biomarker]) -> tuple[str, ...]:
+        """Those of a site's biomarkers that this task may read."""
+        return tuple(held) if self.kind.needs == ("table",) else ()
 
     @model_validator(mode="after")
     def _node_fits(self) -> Self:

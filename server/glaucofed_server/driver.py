@@ -86,9 +86,8 @@ class Driver:
         return self.run.synthetic or any(site.synthetic for site in self._holdings.values())
 
     def _holders(self) -> Counter[str]:
-        """How many sites hold each biomarker, where the task reads tables."""
-        sites = self._contributors().values() if self.task.kind.needs == ("table",) else ()
-        return Counter(name for site in sites for name in site.biomarkers)
+        """How many sites hold each biomarker that the task reads."""
+        return Counter(name for site in self._contributors().values() for name in self.task.among(site.biomarkers))
 
     def _widely_held(self) -> list[str]:
         return sorted(name for name, count in self._holders().items() if count >= PROTECTING_SITES)
