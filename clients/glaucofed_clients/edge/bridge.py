@@ -4,12 +4,10 @@ import threading
 import time
 from functools import lru_cache, partial
 
-from paho.mqtt.client import MQTTMessage
-
 from glaucofed_clients.edge.contract import READINGS, RECEIPTS, STATUS, device_topic, model_topic
 from glaucofed_clients.edge.intake import Intake
 from glaucofed_clients.edge.ledger import Arrival
-from glaucofed_clients.edge.link import Link, keep_trying
+from glaucofed_clients.edge.link import Link, Message, keep_trying
 from glaucofed_clients.edge.publisher import Publisher
 from glaucofed_clients.edge.setup import site_access
 from glaucofed_clients.site import Site
@@ -45,9 +43,9 @@ def _session(site: Site, stop: threading.Event, ready: threading.Event) -> None:
                     link.publish(device_topic(device, RECEIPTS), receipt, qos=0, retain=True)
 
 
-def _arrival(message: MQTTMessage) -> Arrival:
+def _arrival(message: Message) -> Arrival:
     device, kind = _sender(message.topic)
-    return Arrival(device, kind, message.payload, not message.retain)
+    return Arrival(device, kind, message.payload, not message.retained)
 
 
 @lru_cache(maxsize=4096)

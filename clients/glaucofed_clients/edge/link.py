@@ -38,6 +38,17 @@ class Access:
     authority: Path | None = None
 
 
+@dataclass(slots=True)
+class Message:
+    """All that is needed of paho's message, which is a dozen objects for the garbage collector to walk."""
+
+    topic: str
+    payload: bytes
+    retained: bool
+    mid: int
+    qos: int
+
+
 class Link:
     """A connection on which nothing is acknowledged until `acknowledge` says so. Its loss raises `ConnectionError`.
 
@@ -46,14 +57,14 @@ class Link:
 
     def __init__(self, access: Access, *, lasting: bool = False, will: tuple[str, bytes] | None = None) -> None:
         self._access = access
-        self._inbox: list[MQTTMessage] = []
+        self._inbox: list[Message] = []
         self._answer: ReasonCode | None = None
         self._last: MQTTMessageInfo | None = None
         self._granted: list[ReasonCode] | None = None
         self._client = Client(CallbackAPIVersion.VERSION2, access.client, clean_session=not lasting, manual_ack=True)
         self._client.username_pw_set(access.username, access.password)
         self._client.max_inflight_messages = 0  # the callers bound what they send
-        self._client.on_message = lambda _client, _data, message: self._inbox.append(message)
+        self._client.on_message = self._on_message
         self._client.on_connect = lambda _client, _data, _flags, answer, _properties: setattr(self, "_answer", answer)
         self._client.on_subscribe = lambda _client, _data, _mid, codes, _properties: setattr(self, "_granted", codes)
         if access.authority:
@@ -84,15 +95,18 @@ class Link:
         if qos and not sent.rc:
             self._last = sent
 
-    def acknowledge(self, messages: Sequence[MQTTMessage]) -> None:
+    def acknowledge(self, messages: Sequence[Message]) -> None:
         for message in messages:
             self._client.ack(message.mid, message.qos)
 
-    def receive(self, timeout: float, bell: socket.socket | None = None) -> list[MQTTMessage]:
+    def receive(self, timeout: float, bell: socket.socket | None = None) -> list[Message]:
         """Wait for traffic, or until `bell` can be read, then take the messages that have arrived, up to one batch."""
         self._exchange(0 if self._inbox else timeout, bell)
         messages, self._inbox = self._inbox, []
         return messages
+
+    def _on_message(self, _client: Client, _data: object, message: MQTTMessage) -> None:
+        self._inbox.append(Message(message.topic, message.payload, message.retain, message.mid, message.qos))
 
     def _exchange(self, timeout: float, bell: socket.socket | None = None) -> None:
         client, connection = self._client, cast(socket.socket | None, self._client.socket())

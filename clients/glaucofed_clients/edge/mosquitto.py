@@ -6,6 +6,8 @@ import os
 import pwd
 import secrets
 import signal
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from glaucofed_clients.edge.contract import MAX_PAYLOAD, READINGS, RECEIPTS, STATUS, device_topic, model_topic
@@ -87,15 +89,19 @@ def write_configuration(site: Site, settings: BrokerSettings, registry: Registry
 def reload(site: Site) -> bool:
     """Have the site's Mosquitto read its passwords and certificate again. False if none is seen to run here."""
     pid_file = configuration_file(site).with_name("mosquitto.pid")
-    try:
+    with suppress(OSError, ValueError):
         pid = int(pid_file.read_text())
-        # A killed broker leaves its file behind, and the number may belong to another program by now.
-        if Path(f"/proc/{pid}/comm").read_text().strip() != "mosquitto":
-            return False
-        os.kill(pid, signal.SIGHUP)
-    except (OSError, ValueError):
-        return False
-    return True
+        for _ in range(100):
+            status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+            # A killed broker leaves its file behind, and the number may belong to another program by now.
+            if status["Name"].strip() != "mosquitto" or status["State"].split()[0] == "Z":
+                break
+            # One that is still starting has no handler yet, and would die of the signal.
+            if int(status["SigCgt"], 16) & 1 << (signal.SIGHUP - 1):
+                os.kill(pid, signal.SIGHUP)
+                return True
+            time.sleep(0.02)
+    return False
 
 
 def _user() -> str:

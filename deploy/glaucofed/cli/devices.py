@@ -65,7 +65,14 @@ def replay(
 
     site = Site.open(folder)
     _check_new(labels)
-    with read_exams(source, data) as table:
+    with read_exams(source, data, labels=labels is not None) as table:
+        if noted := table["note"].astype(bool).sum():
+            print(f"{noted:,} rows have values that are set aside, and not sent; `site import --dry-run` says which.")
+        # An instrument cannot declare a biomarker, so the site learns of the source file's own from here.
+        declared = {
+            name: kind for name, kind in table.attrs["biomarkers"].items() if name not in site.store.biomarkers()
+        }
+        site.store.put_derived(table.iloc[:0, :0], declared)
         _send(site, table, labels, "examinations")
 
 

@@ -135,5 +135,7 @@ def write_labels(table: pd.DataFrame, path: Path) -> None:
     visits = dated(table)
     held = [name for name in ("sex", *LABELS) if name in visits and visits[name].notna().any()]
     labels = visits[["patient", "eye", "date", *held]].astype({name: "Int64" for name in held if name in LABELS})
+    # A space keeps a spreadsheet from running an id such as "=1", and unlike an apostrophe it leaves the id the same.
+    labels["patient"] = labels["patient"].str.replace(r"^(?=[=+@-])", " ", regex=True)
     labels = labels.astype(object).where(labels.notna(), None)
     write_file(path, csv_text(list(labels), labels.itertuples(index=False, name=None)))
