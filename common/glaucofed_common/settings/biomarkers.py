@@ -1,7 +1,7 @@
 """The keys of every model that reads a table of biomarkers."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from pydantic import Field, model_validator
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 DIFFERENCE = "_right_minus_left"
 VASCULAR = ("octa", "vessel")
+Form = Literal["matrix", "training", "weight", "together"]
 
 
 class BiomarkerTask(Task):
@@ -35,10 +36,11 @@ class BiomarkerTask(Task):
     learning_rate: float = Field(0.05, gt=0)
     local_optimiser: Literal["sgd", "adam", "radam"] = "sgd"
     loss: Literal["cross_entropy", "mse"] = "cross_entropy"
-    prior: float = Field(6.0, ge=0)  # L2 penalty, over the number of training patients in the consortium
+    prior: float = Field(0.5, ge=0)  # L2 penalty: this, times the inputs, over the patients who have the biomarker
     hide: float = Field(0.6, ge=0, le=1)  # the share of training rows that are shown a random subset of biomarkers
     linear: bool = True  # a logistic regression beside the network
     adapt: bool = True  # each site has its own intercept, and adapts the finished model to its patients
+    forms: tuple[Form, ...] = get_args(Form)  # the forms of preference that are tried
     private_rate: float = Field(0.1, gt=0, le=1)  # under differential privacy: the share of patients in each step
 
     @model_validator(mode="before")

@@ -85,7 +85,8 @@ def train_model(consortium: Consortium) -> Steps[Fit]:
     setup = yield from scale(consortium, lay_out(consortium))
     if task.preferences and task.rounds > 1 and setup.patients.any():
         totals = yield Briefing(consortium, setup).instruct(stack.SURVEY, sums=preferences.survey_sums(setup.layout))
-        setup = preferences.derive(setup, totals.sums, preferences.associated(consortium.earlier, setup.layout.inputs))
+        together = preferences.associated(consortium.earlier, setup.layout.inputs)
+        setup = preferences.derive(setup, totals.sums, together, task.forms)
     briefing, layout = Briefing(consortium, setup), setup.layout
 
     parameters = parameters_of(build(task, layout.inputs), consortium.run.seed)

@@ -8,15 +8,15 @@ import numpy as np
 from scipy.special import chdtrc
 
 from glaucofed_common.messages import Array, Arrays, SumSpec
-from glaucofed_common.stack import MATRIX, TOGETHER, TRAINING, WEIGHT, Layout, Setup
+from glaucofed_common.stack import MATRIX, TOGETHER, TRAINING, WEIGHT, Forms, Layout, Setup
 from glaucofed_server.plans.base import Outcome
 
 LARGE = 1e9
 HETEROGENEITY_LEVEL = 0.01  # of Cochran's Q
-LEAST_FACTOR = 0.05
+LEAST_FACTOR, LARGEST_FACTOR = 0.05, 3.0
 LEAST_GAIN = 0.001  # in cross-entropy per examination
 # The standard errors by which a variant must win. The matrix only fills gaps; the other forms discard information.
-MATRIX_EVIDENCE, OTHER_EVIDENCE = 0.0, 1.5
+MATRIX_EVIDENCE, OTHER_EVIDENCE = 0.0, 1.0
 LEAST_EIGENVALUE = 0.02
 COMPLETION_SWEEPS = 4
 
@@ -35,7 +35,7 @@ def trial_sums(layout: Layout) -> dict[str, SumSpec]:
     return {"trial": SumSpec((3, len(layout.variants), len(layout.variants), layout.members), -1e4, 1e4)}
 
 
-def derive(setup: Setup, sums: Arrays, together: tuple[tuple[str, ...], ...]) -> Setup:
+def derive(setup: Setup, sums: Arrays, together: tuple[tuple[str, ...], ...], allowed: Forms) -> Setup:
     """Add the candidates, and a variant for each form that has one, and for all of them at once."""
     setup = replace(
         setup,
@@ -49,7 +49,7 @@ def derive(setup: Setup, sums: Arrays, together: tuple[tuple[str, ...], ...]) ->
         WEIGHT: (setup.factors != 1).any(),
         TOGETHER: bool(together) and setup.patients.any(),
     }
-    forms = tuple(form for form in offered if offered[form])
+    forms = tuple(form for form in offered if offered[form] and form in allowed)
     variants = ((), *((form,) for form in forms), *([forms] if len(forms) > 1 else []))
     return replace(setup, layout=setup.layout.model_copy(update={"variants": variants, "together": together}))
 
@@ -97,13 +97,14 @@ def disagreement(sites: Array, precision: Array, first: Array, second: Array, sq
 
 
 def importance(patients: Array, rise: Array, variance: Array) -> Array:
-    """Factors up to 1, from the rise in held-out loss when a biomarker is hidden. One that was not surveyed keeps 1."""
+    """Factors around 1, from the rise in held-out loss when a biomarker is hidden. One not surveyed keeps 1."""
     surveyed = patients > 0
     count = np.where(surveyed, patients, 1)
     evident = np.maximum(rise - 0.5 * np.sqrt(np.maximum(variance, 0)), 0) / count
     largest = evident.max(axis=1, keepdims=True)
-    factors = np.clip(2 * np.sqrt(evident / np.maximum(largest, 1e-12)), LEAST_FACTOR, 1)
-    return np.where(surveyed & (largest > 0), factors, 1.0)
+    factors = np.clip(2 * evident / np.maximum(largest, 1e-12), LEAST_FACTOR, 1)
+    factors *= np.sqrt(surveyed.sum(axis=1) / np.maximum((surveyed * factors**2).sum(axis=1), 1e-12))[:, None]
+    return np.where(surveyed & (largest > 0), np.minimum(factors, LARGEST_FACTOR), 1.0)
 
 
 def associated(earlier: Mapping[str, Outcome], inputs: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:

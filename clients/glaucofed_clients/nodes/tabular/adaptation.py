@@ -10,16 +10,19 @@ from glaucofed_clients.nodes.tabular.study import Study
 from glaucofed_common.messages import Array, Arrays
 from glaucofed_common.scoring import EFFECTS, MEAN, OFFSET, SD, SLOPE, standardise
 
-# How far the site may depart from the global model: prior deviations of the slope, and of each biomarker's effect.
-FREEDOM = np.array([(0.3, 0.01), (0.3, 0.15), (0.4, 0.5), (0.6, 1.5)])
-OFFSET_DEVIATION = 2.0
+# Priors, from following the global model to ignoring it. The slope multiplies the global model's log-odds.
+SLOPES = np.array([1.0, 0.5, 0.5, 0.0])
+SLOPE_DEVIATIONS = np.array([0.3, 0.3, 0.4, 0.01])
+EFFECT_DEVIATIONS = np.array([0.3, 1.1, 2.2, 2.0])  # of the site's own effects, as the length of their vector
+TEMPER = 0.5  # the held-out loss flatters the global model, which has trained on these patients
+CAUTION = 4.0  # against leaving the global model, per biomarker that each patient would have to pin down
+OFFSET_DEVIATIONS = np.array([0.7, 1.5, 1.5, 2.0])
 
 
 @dataclass(frozen=True)
 class Local:
     """One member's training rows, in the site's own z-scores."""
 
-    rows: Array
     mean: Array  # (names,)
     sd: Array
     used: Array  # (names,) bool: measured and not constant
@@ -33,33 +36,35 @@ def local_scale(study: Study, member: int) -> Local:
     variance = squares / np.maximum(count, 1e-9) - mean**2
     used = variance > 1e-12 * mean**2
     sd = np.sqrt(np.where(used, variance, 1))
-    return Local(rows, mean, sd, used, np.nan_to_num(standardise(values, mean, sd))[:, used])
+    return Local(mean, sd, used, np.nan_to_num(standardise(values, mean, sd))[:, used])
 
 
 def adapt(study: Study, member: int, logits: Array, factors: Array) -> Arrays:
     """The tensors that `scoring.adapted` reads, over the table's names; none without both classes to learn from.
 
-    One fit is made for each row of FREEDOM, and they are averaged by how well they predict held-out patients. So a site
-    with few patients stays near the global model, and one with many is free of it. `factors` is the weight preference.
+    One fit is made under each prior, and they are averaged by how well they predict held-out patients. So a site with
+    few patients leans on the global model, and one with many is free of it. `factors` is the weight preference.
     """
-    table, rows = study.table, study.training[member]
+    table, rows = study.table, study.training[member] & study.sampled
     if not table.has_both_classes(rows):
         return {}
     local = local_scale(study, member)
     labels, weights = table.labels[rows], table.weights(rows)[rows]
     centre = np.average(logits[rows], weights=weights)
     x = np.column_stack([np.ones(len(labels)), logits[rows] - centre, local.z[rows]])
-    deviations = np.column_stack(
-        [np.full(len(FREEDOM), OFFSET_DEVIATION), FREEDOM[:, 0], FREEDOM[:, 1:] * factors[local.used]]
-    )
-    regression = Regression(x, labels, weights, logits[rows], deviations)
+    own = factors[local.used] / (np.linalg.norm(factors[local.used]) or 1)
+    deviations = np.c_[OFFSET_DEVIATIONS, SLOPE_DEVIATIONS, np.outer(EFFECT_DEVIATIONS, own)]
+    expected = np.outer(SLOPES, x[:, 1]) + centre
+    regression = Regression(x, labels, weights, expected, deviations)
     fits = regression.fit()
-    held_out = logits[rows] + (regression.held_out(fits, table.patient[rows]) * x).sum(axis=-1)
-    losses = cross_entropy(held_out, labels) @ weights
-    offset, slope, *own = np.average(fits, axis=0, weights=np.exp(losses.min() - losses))
+    losses = cross_entropy(expected + (regression.held_out(fits, table.patient[rows]) * x).sum(-1), labels) @ weights
+    fits[:, 1] += SLOPES
+    doubt = TEMPER * losses + CAUTION * (1 - SLOPES) * local.used.sum() / table.patients(rows)
+    fit = np.average(fits, axis=0, weights=np.exp(doubt.min() - doubt))
+    offset, slope = fit[0] + (1 - fit[1]) * centre, fit[1]
     effects = np.zeros(len(table.names))
-    effects[local.used] = own
-    tensors = {SLOPE: 1 + slope, OFFSET: offset - slope * centre, MEAN: local.mean, SD: local.sd, EFFECTS: effects}
+    effects[local.used] = fit[2:]
+    tensors = {SLOPE: slope, OFFSET: offset, MEAN: local.mean, SD: local.sd, EFFECTS: effects}
     return {name: np.asarray(tensor) for name, tensor in tensors.items()}
 
 

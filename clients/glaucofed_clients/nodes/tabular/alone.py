@@ -25,7 +25,7 @@ def train_alone(task: BiomarkerTask, study: Study, layout: Layout, seed: int) ->
     held = study.holders[0, :, : len(layout.inputs)] > 0
     weights = initial_weights(parameters_of(trainer.network, seed), held)
     for number in range(1, task.rounds + 1):
-        weights, _ = trainer.round(weights, study.training, held, number, np.random.default_rng([seed, number]))
+        weights, _ = trainer.round(weights, study.training, number, np.random.default_rng([seed, number]))
     return trainer, weights
 
 

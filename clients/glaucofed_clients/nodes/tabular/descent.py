@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from threading import RLock
 
@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 from glaucofed_clients.nodes.tabular.batches import Lesson, Subsets, batch_of, gather, lessons, preferred
+from glaucofed_clients.nodes.tabular.optimiser import Optimiser
 from glaucofed_clients.nodes.tabular.study import Study
 from glaucofed_clients.nodes.tabular.table import PADDING
 from glaucofed_common.messages import Array, Arrays
@@ -21,7 +22,6 @@ from glaucofed_common.scoring import INTERCEPT
 from glaucofed_common.settings.biomarkers import BiomarkerTask
 from glaucofed_common.stack import Setup
 
-MOMENTUM = 0.8
 LONGEST_GRADIENT = 5.0
 LAST_RATE = 0.2  # of the first round's: small late steps keep sites from drifting apart
 SCORED_AT_ONCE = 200_000  # rows x members
@@ -62,6 +62,9 @@ class Trainer:
     def parameters(self) -> dict[str, Parameter]:
         return parameters_of(self.network, 0)
 
+    def on_sample(self) -> "Trainer":
+        return replace(self, study=self.study.sample)
+
     def flatten(self, arrays: Arrays) -> Tensor:
         """(members, all weights). An array may broadcast to its tensor."""
         members = len(arrays[INTERCEPT])
@@ -87,15 +90,18 @@ class Trainer:
         return 1 - (1 - LAST_RATE) * (number - 1) / max(self.task.rounds - 1, 1)
 
     def round(
-        self, weights: Arrays, rows: Array, held: Array, number: int, rng: np.random.Generator
+        self, weights: Arrays, rows: Array, number: int, rng: np.random.Generator
     ) -> tuple[dict[str, Array], float]:
-        """Train on (members, rows). Returns the new weights, and the published plain member's mean loss."""
+        """Train on (members, rows). Returns the new weights, and the published plain member's mean loss.
+
+        The weights of estimated biomarkers move too, though only their holders' changes count. Were they fixed, each
+        site would correct the whole of a shared error through its own biomarkers, and together they would overshoot.
+        """
         task, layout = self.task, self.setup.layout
         start = self.flatten(weights)
-        free = self.flatten(self.spread(held))
-        decay = self._decay() * free
+        decay = self._decay()
         flat = start.clone().requires_grad_()
-        optimiser = make_optimiser(task.local_optimiser, flat, task.learning_rate * self.rate(number))
+        optimiser = Optimiser(task.local_optimiser, flat, task.learning_rate * self.rate(number))
         generator = torch.Generator(device()).manual_seed(int(rng.integers(2**63)))
         intercept, losses = _SiteIntercept.of(len(flat)), []
         for lesson in lessons(self.study, self.setup, task, rows, rng, device()):
@@ -105,11 +111,9 @@ class Trainer:
             verdict, total = loss(task, output, lesson, intercept.shift)
             (gradient,) = torch.autograd.grad(total, flat)
             with torch.no_grad():
-                gradient *= free
                 gradient /= (gradient.norm(dim=1, keepdim=True) / LONGEST_GRADIENT).clamp(min=1)
                 gradient.addcmul_(decay, flat)
-                flat.grad = gradient.add_(flat - start, alpha=task.proximal) if task.proximal else gradient
-            optimiser.step()
+                optimiser.step(gradient.add_(flat - start, alpha=task.proximal) if task.proximal else gradient)
             losses.append(verdict[layout.members - 1].item())
         trained = self.arrays(flat)
         trained[INTERCEPT] = trained[INTERCEPT] + intercept.shift.cpu().numpy()
@@ -119,7 +123,8 @@ class Trainer:
         """The prior's pull on each weight. It is weaker the more patients in the consortium have that biomarker."""
         own = self.study.holders[0, :, : len(self.setup.layout.inputs)]
         patients = self.spread(np.maximum(self.setup.patients, own).clip(min=1))
-        return self.flatten({name: self.task.prior * p.decay / patients[name] for name, p in self.parameters.items()})
+        prior = self.task.prior * len(self.setup.layout.inputs)
+        return self.flatten({name: prior * p.decay / patients[name] for name, p in self.parameters.items()})
 
     def logits(self, weights: Arrays, variants: Array, subsets: np.random.Generator | None = None) -> Array:
         """(members, rows) log-odds, each member under its own variant. `subsets` hides biomarkers at random."""
@@ -141,12 +146,6 @@ class Trainer:
             values[members] = preferred(z[members], self.setup, self.setup.layout.variants[variant], members)
         batch = batch_of(self.study.table, rows, values, ~np.isnan(z), device())
         return self.network.forward(weights, batch, None).logits.cpu().numpy()
-
-
-def make_optimiser(name: str, flat: Tensor, rate: float) -> torch.optim.Optimizer:
-    if name == "sgd":
-        return torch.optim.SGD([flat], rate, MOMENTUM)
-    return torch.optim.Adam([flat], rate) if name == "adam" else torch.optim.RAdam([flat], rate)
 
 
 def loss(task: BiomarkerTask, output: Output, lesson: Lesson, shift: Tensor) -> tuple[Tensor, Tensor]:

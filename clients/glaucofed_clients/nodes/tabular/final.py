@@ -30,7 +30,7 @@ def finish(site: Site, trainer: Trainer, instruction: Instruction) -> Results:
 
     chosen = promoted
     if len(layout.variants) > 1:
-        trial = _judge_here(site, trainer, instruction)
+        trial = _judge_here(site, trainer.on_sample(), instruction)
         chosen = promoted if instruction.privacy else trial.choice(promoted)  # a private site trained that one only
         results |= _preference_figures(trial, chosen[-1])
     shared = trainer.logits(weights, promoted)

@@ -78,9 +78,9 @@ class TabularNode:
         trainer = self.trainer(instruction)
         match instruction.step:
             case stack.SURVEY:
-                return statistics.survey_sums(trainer.study, trainer.setup)
+                return statistics.survey_sums(trainer.study.sample, trainer.setup)
             case stack.TRIAL:
-                return shared_trial(trainer, instruction.arrays, instruction.seed).sums()
+                return shared_trial(trainer.on_sample(), instruction.arrays, instruction.seed).sums()
             case stack.TRAIN | stack.TRAIN_CANDIDATES:
                 return _train(trainer, instruction)
         raise Refusal("the tabular node does not know this step")
@@ -107,7 +107,7 @@ def _train(trainer: Trainer, instruction: Instruction) -> dict[str, Sum]:
         held &= np.array([[study.table.has_both_classes(chosen)] for chosen in rows])
     if not held.any():
         return {}
-    trained, loss = trainer.round(instruction.arrays, rows, held, instruction.round, instruction.rng())
+    trained, loss = trainer.round(instruction.arrays, rows, instruction.round, instruction.rng())
     patients = holders * held
     shares = trainer.spread(patients / (patients + HALF_SHARE))
     return weight_update(instruction, trained, share=1, patients=patients[held].min(), loss=loss, held=shares)

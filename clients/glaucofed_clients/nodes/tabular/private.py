@@ -11,7 +11,8 @@ import torch
 
 from glaucofed_clients.nodes.base import weight_update
 from glaucofed_clients.nodes.tabular.batches import Lesson, Subsets, batch_of, preferred
-from glaucofed_clients.nodes.tabular.descent import Trainer, loss, make_optimiser
+from glaucofed_clients.nodes.tabular.descent import Trainer, loss
+from glaucofed_clients.nodes.tabular.optimiser import Optimiser
 from glaucofed_clients.nodes.tabular.table import PADDING
 from glaucofed_clients.privacy import Mechanism
 from glaucofed_clients.site import Site
@@ -20,7 +21,7 @@ from glaucofed_common.models.hardware import device
 from glaucofed_common.scoring import standardise
 from glaucofed_common.stack import Forms
 
-RATE = 0.03
+RATE = 0.02
 SERIES_PER_PATIENT = 4  # drawn afresh in each step
 SHARE = 0.5
 
@@ -39,7 +40,7 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, column
     shares = {name: part.spread(held) for name, part in trainer.parameters.items()}
     free = trainer.flatten(shares)[[place]]
     flat = stack[[place]].requires_grad_()
-    optimiser = make_optimiser("adam", flat, RATE * trainer.rate(instruction.round))
+    optimiser = Optimiser("adam", flat, RATE * trainer.rate(instruction.round))
 
     rows = trainer.study.training[-1]
     windows = table.windows(task.visits)
@@ -56,8 +57,7 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, column
             output = trainer.network.forward(trainer.unflatten(copies), lesson.batch, generator)
             _, total = loss(task, output, lesson, copies.new_zeros(len(copies)))
             gradients = (torch.autograd.grad(total, copies)[0] * free).cpu().numpy()
-        flat.grad = torch.from_numpy(mechanism.noised_sum(gradients)).to(device()) * free
-        optimiser.step()
+        optimiser.step(torch.from_numpy(mechanism.noised_sum(gradients)).to(device()) * free)
 
     stack[place] = flat.detach()[0]
     return weight_update(instruction, trainer.arrays(stack), share=SHARE, patients=0, loss=0, held=shares)

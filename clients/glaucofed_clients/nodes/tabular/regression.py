@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from glaucofed_common.messages import Array
 from glaucofed_common.scoring import sigmoid
@@ -20,7 +19,7 @@ class Regression:
     x: Array  # (rows, columns)
     labels: Array  # (rows,)
     weights: Array  # (rows,)
-    offset: Array  # (rows,) log-odds that the coefficients add to
+    offset: Array  # (rows,) or (priors, rows): log-odds that the coefficients add to
     deviations: Array  # (priors, columns)
 
     def fit(self) -> Array:
@@ -38,16 +37,12 @@ class Regression:
 
     def held_out(self, coefficients: Array, patient: Array) -> Array:
         """(priors, rows, columns): the coefficients without each row's patient, by one Newton step from the fit."""
-        _, owner = np.unique(patient, return_inverse=True)
-        by_patient = sparse.csr_array((np.ones(len(owner)), (owner, np.arange(len(owner)))))
-        held_out = []
-        for fitted, residual, curvature, hessian in zip(coefficients, *self._derivatives(coefficients), strict=True):
-            gradient = by_patient @ (residual[:, None] * self.x)
-            step = gradient @ np.linalg.inv(hessian)
-            own = by_patient @ (curvature * np.square((step[owner] * self.x).sum(axis=1)))
-            leverage = own / ((step * gradient).sum(axis=1) + 1e-12)
-            held_out.append(fitted - (step / np.maximum(1 - leverage, 0.01)[:, None])[owner])
-        return np.array(held_out)
+        residual, curvature, hessian = self._derivatives(coefficients)
+        gradient, owner = _by_patient(residual.T[..., None] * self.x[:, None], patient)  # (patients, priors, columns)
+        step = (gradient.swapaxes(0, 1) @ np.linalg.inv(hessian)).swapaxes(0, 1)
+        own, _ = _by_patient(curvature.T * np.square((step[owner] * self.x[:, None]).sum(axis=2)), patient)
+        leverage = own / ((step * gradient).sum(axis=2) + 1e-12)
+        return np.asarray(coefficients - (step / np.maximum(1 - leverage, 0.01)[..., None])[owner]).swapaxes(0, 1)
 
     def _derivatives(self, coefficients: Array) -> tuple[Array, Array, Array]:
         risk = sigmoid(self.offset + coefficients @ self.x.T)
@@ -62,8 +57,12 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
 
 def patient_mean(values: Array, weights: Array, patient: Array) -> tuple[Array, Array]:
     """The weighted mean of (..., rows) over its last axis, and that mean's variance with patients as the unit."""
-    _, owner = np.unique(patient, return_inverse=True)
-    by_patient = sparse.csr_array((weights / weights.sum(), (np.arange(len(owner)), owner)))
     mean = values @ weights / weights.sum()
-    deviations = (values - mean[..., None]).reshape(-1, len(owner)) @ by_patient
-    return mean, np.square(deviations).sum(axis=1).reshape(mean.shape)
+    deviations = (values - mean[..., None]) * weights / weights.sum()
+    return mean, np.square(_by_patient(deviations.T, patient)[0]).sum(axis=0).T
+
+
+def _by_patient(values: Array, patient: Array) -> tuple[Array, Array]:
+    """The sums of (rows, ...) for each patient, and each row's place among those sums."""
+    _, owner, counts = np.unique(patient, return_inverse=True, return_counts=True)
+    return np.add.reduceat(values[np.argsort(owner, kind="stable")], np.cumsum(counts) - counts), owner

@@ -17,7 +17,8 @@ from glaucofed_common.scoring import standardise
 from glaucofed_common.stack import Layout, Setup
 
 VALIDATION_SHARE = 0.2
-VALIDATION_STREAM, SPARE_STREAM = 1001, 1002  # far from the streams of the repeats
+SAMPLE_ROWS = 5000
+VALIDATION_STREAM, SPARE_STREAM, SAMPLE_STREAM = 1001, 1002, 1003  # far from the streams of the repeats
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Study:
     allowed: Array  # (members, origins, names) bool: False where a column gives the label away
     origin: Array  # (rows,): the site that a row is from; all 0 unless sites are pooled
     least: int  # the policy's min_patients
+    part_of: "Study | None" = None
 
     @property
     def members(self) -> range:
@@ -48,17 +50,32 @@ class Study:
         return replace(self, table=table, allowed=self.allowed[..., held])
 
     @cached_property
+    def sampled(self) -> Array:
+        """(rows,): the patients on whom preferences are surveyed and tried, and the model is adapted. All, if few."""
+        places = splits.uniform(self.table.draws, SAMPLE_STREAM)[self.table.patient]
+        return np.asarray(places * self.table.labelled.sum() < SAMPLE_ROWS)
+
+    @cached_property
+    def sample(self) -> "Study":
+        """The `sampled` rows, divided as they are here."""
+        rows, table = self.sampled, self.table
+        part = Table(table.exams[rows], table.names, table.values[rows])
+        return replace(self, table=part, test=self.test[:, rows], origin=self.origin[rows], part_of=self)
+
+    @cached_property
     def training(self) -> Array:
         """(members, rows): the labelled rows outside the test fold, validation patients included."""
         return np.asarray(~self.test & self.table.labelled)
 
     @cached_property
     def validation(self) -> Array:
-        """(members, rows): a fifth of the training patients, or more if their loss could not leave the site."""
+        """(members, rows): a fifth of the training patients, and at a small site up to a third."""
+        if self.part_of:
+            return self.part_of.validation[:, self.part_of.sampled]
         chosen = []
         for rows in self.training:
             count = self.table.patients(rows)
-            wanted = max(int(VALIDATION_SHARE * count), min(self.least, count // 3))
+            wanted = max(int(VALIDATION_SHARE * count), min(2 * self.least, count // 3))
             chosen.append(self._first(rows, min(wanted, max(count - self.least, 0)), VALIDATION_STREAM))
         return np.array(chosen)
 

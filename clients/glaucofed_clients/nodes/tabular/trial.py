@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glaucofed_clients.nodes.tabular.adaptation import OFFSET_DEVIATION
 from glaucofed_clients.nodes.tabular.descent import Trainer
 from glaucofed_clients.nodes.tabular.regression import Regression, cross_entropy, patient_mean
 from glaucofed_common.messages import Array, Arrays, Sum
 
 SHARE_PATIENTS = 10  # a site with this many validation patients has half a vote
+LOUDEST_VOTE = 0.05  # in loss, or two standard errors if that is more: one site cannot outvote the rest
+OFFSET_DEVIATION = 2.0
 SUBSET_DRAWS = 3
 DISSENT = 1.5  # standard errors by which a site's own patients must overrule the controller
 
@@ -34,6 +35,8 @@ class Trial:
         variants = range(len(self.trainer.setup.layout.variants))
         pairs = [[self.gain(member, against) for against in variants] for member in range(len(patients))]
         gain, variance = np.transpose(pairs, (2, 1, 3, 0))
+        loudest = np.maximum(LOUDEST_VOTE, 2 * np.sqrt(variance))
+        gain = gain.clip(-loudest, loudest)
         return {"trial": Sum([share * np.ones_like(gain), share * gain, share**2 * variance], patients)}
 
     def choice(self, promoted: Array) -> Array:
