@@ -22,11 +22,11 @@ from glaucofed_common.proto.device_pb2 import Status
 from tests.edge.rig import device, enrol, json_reading, pressures
 
 
-def publish(site, *payloads, topic=None):
+def publish(site, *payloads, retain=False):
     """As a device without an outbox, which sends each payload once."""
     with Link(read_access(enrol(site))).connected() as link:
         for payload in payloads:
-            link.publish(topic or device_topic("tono", READINGS), payload)
+            link.publish(device_topic("tono", READINGS), payload, retain=retain)
 
 
 def stored(site):
@@ -98,6 +98,18 @@ def test_a_backlog_that_arrives_ahead_of_the_subscription_is_stored(mosquitto):
     publish(mosquitto.site, *(json_reading(number) for number in range(1, 2501)))
     with running(mosquitto.site):
         wait_until(lambda: stored(mosquitto.site) == 2500)
+
+
+def test_a_retained_reading_does_not_bring_an_erased_patient_back(mosquitto):
+    site = mosquitto.site
+    with running(site):
+        publish(site, json_reading(), retain=True)
+        wait_until(lambda: stored(site))
+    site.store.erase("MRN-4711")
+    with running(site):
+        publish(site, json_reading(2, patient="other"))
+        wait_until(lambda: stored(site) > 1)
+    assert len(site.store.exams()) == 1
 
 
 def test_readings_wait_on_the_device_while_the_site_is_down(site):

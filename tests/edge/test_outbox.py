@@ -56,5 +56,6 @@ def test_the_window_is_bounded_and_repeats_only_what_is_overdue(tmp_path):
     receipt = Receipt(settled_through=2, missing=[Span(first=3, last=4), Span(first=READINGS_UNDER_WAY, last=2**53)])
     assert window.settle(receipt, PATIENCE / 2) == []
     assert sequences(window.settle(receipt, PATIENCE)) == [3, 4, READINGS_UNDER_WAY]
-    assert window.settle(receipt, PATIENCE) == []
+    assert window.settle(receipt, 2 * PATIENCE) == []
+    assert len(window.settle(receipt, 3 * PATIENCE)) == 3
     assert len(list(window.fresh(PATIENCE))) == 2

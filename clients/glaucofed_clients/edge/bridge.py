@@ -36,7 +36,9 @@ def _session(site: Site, stop: threading.Event, ready: threading.Event) -> None:
                     link.publish(model_topic(task), payload, retain=True)
                 next_look = time.monotonic() + TICK
             if messages := link.receive(TICK):
-                receipts = intake.take([_arrival(message) for message in messages])
+                # A reading that was retained by mistake returns with every subscription, even once it is erased.
+                arrivals = [arrival for arrival in map(_arrival, messages) if arrival.fresh or arrival.kind == STATUS]
+                receipts = intake.take(arrivals)
                 link.acknowledge(messages)
                 for device, receipt in receipts.items():
                     # A device that misses its receipt asks again with a status.

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from typing import Any
+from typing import Any, NoReturn, cast
 
 from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -56,7 +56,9 @@ def decode(payload: bytes, into: Message) -> None:
 
 def _decode_json(payload: bytes, into: Message) -> None:
     try:
-        fields = json.loads(payload.decode("utf-8-sig"), object_pairs_hook=_without_repeats)
+        fields = json.loads(
+            payload.decode("utf-8-sig"), object_pairs_hook=_without_repeats, parse_constant=_no_constant
+        )
     except (ValueError, RecursionError) as error:
         raise InputError(f"the payload is not valid JSON in UTF-8: {error}") from None
     if not isinstance(fields, dict):
@@ -64,7 +66,7 @@ def _decode_json(payload: bytes, into: Message) -> None:
     faults = []
     for key, value in fields.items():
         try:
-            json_format.ParseDict(_checked({key: value}, into.DESCRIPTOR), into)
+            json_format.ParseDict(_checked({key: value}, cast(Descriptor, into.DESCRIPTOR)), into)
         except InputError as error:
             faults.append(str(error))
         except json_format.ParseError as error:
@@ -78,6 +80,10 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(fields) < len(pairs):
         raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r:.70} is repeated")
     return fields
+
+
+def _no_constant(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a number; leave out what was not measured")
 
 
 def _checked(fields: dict[str, Any], kind: Descriptor) -> dict[str, Any]:
@@ -100,9 +106,9 @@ def _checked_value(value: Any, field: FieldDescriptor) -> Any:
     if field.enum_type:
         names = field.enum_type.values_by_name
         # Not by number, which some instruments count from 0 and others from 1, starting with either eye.
-        if str(value).upper() not in names:
+        if str(value).strip().upper() not in names:
             raise InputError(f"{field.name}: {value!r:.70} is not one of {', '.join(names)}")
-        return value.upper()
+        return value.strip().upper()
     if field.message_type and not field.message_type.GetOptions().map_entry:
         if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
             keys = ", ".join(field.message_type.fields_by_name)

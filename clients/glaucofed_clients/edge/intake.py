@@ -89,6 +89,8 @@ class Intake:
                 with suppress(Exception):  # for the sequence number and the patient, as far as they can be read
                     decode(arrival.payload, reading)
                 raise InputError(fault)
+            if not arrival.payload:
+                raise InputError("the payload is empty")
             decode(arrival.payload, reading)
             if device not in ledger.active:
                 raise InputError("this device is revoked, or was never added; see `glaucofed site device add`")

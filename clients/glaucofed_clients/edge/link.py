@@ -106,7 +106,7 @@ class Link:
         return messages
 
     def _on_message(self, _client: Client, _data: object, message: MQTTMessage) -> None:
-        self._inbox.append(Message(message.topic, message.payload, message.retain, message.mid, message.qos))
+        self._inbox.append(Message(message.topic, bytes(message.payload), message.retain, message.mid, message.qos))
 
     def _exchange(self, timeout: float, bell: socket.socket | None = None) -> None:
         client, connection = self._client, cast(socket.socket | None, self._client.socket())

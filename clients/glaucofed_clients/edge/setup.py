@@ -34,9 +34,10 @@ def configure(site: Site, settings: BrokerSettings | None = None) -> None:
         _apply(site, registry, settings)
 
 
-def add_device(site: Site, name: str, folder: Path, *, renew: bool = False) -> bool:
-    """Let a device in, and write its credentials to `folder`. With `renew`, a present device gets new ones.
+def add_device(site: Site, name: str, folder: Path, *, local: bool = False) -> bool:
+    """Let a device in, and write its credentials to `folder`.
 
+    A `local` one is a program on this machine: it connects over loopback, and gets new credentials each time.
     Returns whether the broker knows already; if not, Mosquitto learns it when it next starts or reloads.
     """
     try:
@@ -46,10 +47,11 @@ def add_device(site: Site, name: str, folder: Path, *, renew: bool = False) -> b
     _check_folder(folder, name)
     password = secrets.token_hex(24)
     with editing(site) as registry:
-        if name in registry.active() and not renew:
+        if name in registry.active() and not local:
             raise InputError(f"device '{name}' is at this site already; to give it new credentials, revoke it first")
-        _apply(site, registry, reload=False)
-        access = _access(site, name, password, (*broker_settings(site).hosts, LOCAL_HOST)[0])
+        _write(site, registry)
+        hosts = broker_settings(site).hosts
+        access = _access(site, name, password, hosts[0] if hosts and not local else LOCAL_HOST)
         credentials.write_access(folder, access)
         registry.devices[name] = Enrolled(password_hash=mosquitto.hash_password(password))
         in_force = _apply(site, registry)
@@ -87,7 +89,12 @@ def check_broker(site: Site) -> str:
         raise Failure(f"{str(error).partition('; ')[0]}. {fix}") from None
 
 
-def _apply(site: Site, registry: Registry, settings: BrokerSettings | None = None, *, reload: bool = True) -> bool:
+def _apply(site: Site, registry: Registry, settings: BrokerSettings | None = None) -> bool:
+    """Returns whether the broker knows of the change. The embedded one has no need to: the bridge checks names."""
+    return _write(site, registry, settings).broker == "embedded" or mosquitto.reload(site)
+
+
+def _write(site: Site, registry: Registry, settings: BrokerSettings | None = None) -> BrokerSettings:
     saved = broker_settings(site)
     settings = settings or saved
     hosts = tuple(map(check_host, settings.hosts))
@@ -98,7 +105,7 @@ def _apply(site: Site, registry: Registry, settings: BrokerSettings | None = Non
         site.save_section(SECTION, settings)
     write_registry(site, registry)
     mosquitto.write_configuration(site, settings, registry)
-    return settings.broker == "embedded" or (reload and mosquitto.reload(site))
+    return settings
 
 
 def _access(site: Site, client: str, password: str, host: str = LOCAL_HOST) -> Access:

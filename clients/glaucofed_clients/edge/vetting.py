@@ -32,7 +32,7 @@ class Vetter:
 
     def measurement(self, reading: Reading) -> Measurement:
         if not 0 < reading.sequence <= MAX_SEQUENCE:
-            raise InputError(f"sequence: required; count a device's readings from 1, up to {MAX_SEQUENCE}")
+            raise InputError("sequence: required; count a device's readings from 1, up to 2^53")
         _text("id", reading.id)
         patient, model = _text("patient", reading.patient), _text("device_model", reading.device_model)
         values: dict[str, float] = {}
@@ -83,6 +83,7 @@ def converted(value: Value, known: Mapping[str, Biomarker]) -> float:
     name, number, unit = value.name, value.value, value.unit
     biomarker = known.get(name)
     if biomarker is None:
+        _text("values: name", name)
         raise InputError(f"values: {name!r:.70} is not a known biomarker; {suggest(name[:70], known)}")
     if not number and not value.HasField("value"):
         raise InputError(f"values: {name} has no value; leave out what was not measured")

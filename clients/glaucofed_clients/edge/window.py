@@ -8,7 +8,16 @@ from glaucofed_clients.edge.outbox import Outbox
 from glaucofed_common.proto.device_pb2 import Receipt
 
 READINGS_UNDER_WAY, BYTES_UNDER_WAY = 1000, MAX_PAYLOAD
-PATIENCE = 1.0  # seconds; a reading sent more recently may still be in the broker's queue
+# A reading that was sent a moment ago may still be in the broker's queue. The wait doubles with each repeat, so that
+# a busy site is not buried under copies.
+PATIENCE, LONGEST_PATIENCE = 1.0, 16.0  # seconds
+
+
+@dataclass(slots=True)
+class _Sent:
+    when: float
+    size: int  # bytes
+    patience: float = PATIENCE
 
 
 @dataclass
@@ -17,7 +26,7 @@ class Window:
 
     outbox: Outbox
     newest: int = 0  # the highest sequence number sent
-    _sent: dict[int, tuple[float, int]] = field(default_factory=dict)  # sequence: (when, bytes)
+    _sent: dict[int, _Sent] = field(default_factory=dict)  # by sequence number
     _bytes: int = 0
 
     def fresh(self, now: float) -> Iterator[bytes]:
@@ -30,7 +39,7 @@ class Window:
         ):
             self.newest += 1
             payload = self.outbox.payload(self.newest)
-            self._sent[self.newest] = now, len(payload)
+            self._sent[self.newest] = _Sent(now, len(payload))
             self._bytes += len(payload)
             yield payload
 
@@ -38,12 +47,12 @@ class Window:
         """Forget what the receipt settles, and give the payloads to send again."""
         self.outbox.settle(min(receipt.settled_through, self.newest))
         for sequence in [sequence for sequence in self._sent if sequence <= self.outbox.settled]:
-            self._bytes -= self._sent.pop(sequence)[1]
+            self._bytes -= self._sent.pop(sequence).size
         again = []
         for span in receipt.missing:
             for sequence in range(max(span.first, self.outbox.settled + 1), min(span.last, self.newest) + 1):
-                when, size = self._sent[sequence]
-                if now - when >= PATIENCE:
-                    self._sent[sequence] = now, size
+                sent = self._sent[sequence]
+                if now - sent.when >= sent.patience:
+                    sent.when, sent.patience = now, min(2 * sent.patience, LONGEST_PATIENCE)
                     again.append(self.outbox.payload(sequence))
         return again

@@ -108,7 +108,7 @@ def instruments(site: Site) -> Iterator[Instruments]:
     with ExitStack() as stack:
         scratch, devices = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
         for kind in INSTRUMENTS:
-            add_device(site, f"sim-{kind}", scratch / kind, renew=True)
+            add_device(site, f"sim-{kind}", scratch / kind, local=True)
         for kind, instrument in INSTRUMENTS.items():
             devices[kind] = stack.enter_context(Device(scratch / kind, f"Simulated {instrument.title}"))
         yield Instruments(devices, site.store.biomarkers())
