@@ -30,43 +30,35 @@ def run(readings="100000", devices="50", kills="45", seed="0") -> dict:
     names = [f"d{number}" for number in range(int(devices))]
     each, chance, start = int(readings) // len(names), random.Random(int(seed)), time.monotonic()
     victims = [("bridge", "broker", "devices")[turn % 3] for turn in range(int(kills))]
-    chance.shuffle(victims)
+    events = chance.sample([*victims, "overflow"], len(victims) + 1)
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         folder = Path(scratch)
         site = broker_site(folder / "site")
         for name in names:
             setup.add_device(site, name, folder / name)
         write_file(folder / "quota", "0")
-        # Readings are released in equal shares: one before each kill, and a last one while the bridge is away.
-        shares = [each * turn // (len(victims) + 1) for turn in range(1, len(victims) + 2)]
-        broker = stack.enter_context(Mosquitto(site, queue=shares[0] * len(names) // 3))
+        broker = stack.enter_context(Mosquitto(site, queue=each * len(names) // len(events) // 3))
         bridge = stack.enter_context(_Process("bridge", folder))
-        fleets = [
-            stack.enter_context(_Process("fleet", folder, *names[n::FLEETS])) for n in range(min(FLEETS, len(names)))
-        ]
+        groups = [names[first::FLEETS] for first in range(min(FLEETS, len(names)))]
+        fleets = [stack.enter_context(_Process("fleet", folder, *group)) for group in groups]
 
         def stored() -> int:
             return sum(state.stored for state in overview.devices(site))
 
-        overflow_at, unsettled_kills = len(victims) // 2, 0
-        for turn, share in enumerate(shares):
-            if turn == overflow_at:
+        unsettled_kills = 0
+        for turn, event in enumerate(events, 1):
+            quota = each * turn // len(events)  # each event has its share of the readings
+            if event == "overflow":
                 bridge.restart()  # so that the broker knows its session, whatever was killed last
                 bridge.kill()
-                before = broker.overflows()
-                write_file(folder / "quota", str(share))
-                wait_until(lambda before=before: broker.overflows() > before, what="the queue to overflow")
+                _release(folder, quota, until=broker.overflows)
                 bridge.start()
                 continue
-            before = stored()
-            write_file(folder / "quota", str(share))
-            wait_until(lambda before=before: stored() > before, what="readings to flow")
+            _release(folder, quota, until=stored)
             time.sleep(chance.uniform(0, 0.1))
-            victim = {"bridge": bridge, "broker": broker, "devices": chance.choice(fleets)}[
-                victims[turn - (turn > overflow_at)]
-            ]
+            victim = {"bridge": bridge, "broker": broker, "devices": chance.choice(fleets)}[event]
             victim.kill()
-            unsettled_kills += stored() < share * len(names)
+            unsettled_kills += stored() < quota * len(names)
             victim.start()
         total = each * len(names)
         wait_until(lambda: stored() >= total, 300, "every reading", pause=0.2)
@@ -85,6 +77,13 @@ def run(readings="100000", devices="50", kills="45", seed="0") -> dict:
             **_compare(site, names, each),
             "seconds": round(time.monotonic() - start),
         }
+
+
+def _release(folder: Path, quota: int, until) -> None:
+    """Let each device record up to `quota` readings, and wait for the count that `until` gives to rise."""
+    before = until()
+    write_file(folder / "quota", str(quota))
+    wait_until(lambda: until() > before, 60, until.__name__)
 
 
 def _patient_and_iop(name: str, number: int) -> tuple[str, float]:

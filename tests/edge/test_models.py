@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.brokers import wait_until
+from benchmarks.brokers import broker_site, wait_until
 from glaucofed_clients.assess import assess
 from glaucofed_clients.edge import overview, setup
 from glaucofed_clients.edge.contract import model_topic
@@ -66,6 +66,16 @@ def test_a_device_works_offline_and_catches_up(site):
         assert tono.score(READING) == risk
         with running(site):
             assert tono.wait_for_model(version=2, timeout=30).risk([READING]) != risk
+
+
+def test_a_device_that_moves_to_a_new_site_takes_its_model(site, tmp_path):
+    new = broker_site(tmp_path / "new", "embedded")
+    for seed, home in enumerate([site, new]):
+        model = small_mlp(seed=seed)
+        home.models.publish(model)
+        setup.add_device(home, "tono", tmp_path / "tono")
+        with running(home), device(home) as tono:
+            wait_until(lambda model=model: tono.models and tono.model().model.hash == model.hash)
 
 
 def test_older_and_damaged_models_are_ignored(mosquitto):

@@ -197,7 +197,7 @@ class Device:
         except InputError as error:
             log.error("%s: model '%s' is ignored: %s", self.name, task, error)
             return False
-        if task in self._updates and update.version <= self._updates[task].version:
+        if not update.supersedes(self._updates.get(task)):
             return False
         self._updates = self._updates | {task: update}
         return True

@@ -28,16 +28,16 @@ class Publisher:
         site, messages = self._site, {}
         on_shelf, versions, known = site.models.tasks(), published(site), site.store.biomarkers()
         for task in sorted({*on_shelf, *versions}):
-            origin = (site.models.folder / task).resolve(), task in on_shelf, known
-            if self._sent.get(task) == origin:
+            source = (site.models.folder / task).resolve(), task in on_shelf, known
+            if self._sent.get(task) == source:
                 continue
             try:
                 update = self._update(task, known) if task in on_shelf else Update(0, None)
                 if update.model or task in versions:
                     messages[task] = pack(self._numbered(task, update))
-            except InputError as error:
+            except (InputError, OSError) as error:
                 log.error("model '%s' is not sent to devices: %s", task, error)
-            self._sent[task] = origin
+            self._sent[task] = source
         return messages
 
     def _update(self, task: str, known: dict[str, Biomarker]) -> Update:
@@ -60,7 +60,7 @@ class Publisher:
                 version += 1
                 store.set_note(NOTE, note | {task: [version, digest]})
                 log.info("model '%s' goes to devices as version %d", task, version)
-        return replace(update, version=version)
+        return replace(update, version=version, origin=store.identities.digest(NOTE.encode()).hex())
 
 
 def published(site: Site) -> dict[str, int]:

@@ -23,6 +23,10 @@ class Update:
     version: int
     model: Model | None  # None once the site has withdrawn it
     rules: Rules = field(default_factory=Rules)
+    origin: str = ""  # of the site that counts the versions
+
+    def supersedes(self, present: "Update | None") -> bool:
+        return present is None or self.origin != present.origin or self.version > present.version
 
     def risk(self, readings: Sequence[Reading]) -> float | None:
         """The risk for one eye's readings, after the checks that the site applies. None if nothing usable is left."""
@@ -40,7 +44,7 @@ class Update:
 
 
 def pack(update: Update) -> bytes:
-    message = ModelUpdate(version=update.version, format=FORMAT)
+    message = ModelUpdate(version=update.version, format=FORMAT, origin=update.origin)
     if update.model:
         message.card = update.model.card.model_dump_json()
         message.weights = pack_arrays(update.model.weights)
@@ -53,10 +57,10 @@ def unpack(payload: bytes) -> Update:
     decode(payload, message)
     check_format(message.format, FORMAT, "the model message")
     if not message.card:
-        return Update(message.version, None)
+        return Update(message.version, None, origin=message.origin)
     try:
         card = parse(Card, json.loads(message.card), "the model's card")
         rules = parse(Rules, json.loads(message.rules), "the model's rules")
-        return Update(message.version, Model(card, load(message.weights)), rules)
+        return Update(message.version, Model(card, load(message.weights)), rules, message.origin)
     except (ValueError, SafetensorError) as error:
         raise InputError(f"the model message is damaged ({error})") from None

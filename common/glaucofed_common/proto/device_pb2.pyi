@@ -284,6 +284,7 @@ class ModelUpdate(_message.Message):
     CARD_FIELD_NUMBER: _builtins.int
     WEIGHTS_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
     version: _builtins.int
     """rises with every change, also when the site goes back to an earlier model"""
     format: _builtins.int
@@ -294,6 +295,8 @@ class ModelUpdate(_message.Message):
     """safetensors"""
     rules: _builtins.str
     """JSON: the units, possible ranges and reliability limits that the site applies to readings"""
+    origin: _builtins.str
+    """tells sites apart: only versions of one origin can be compared"""
     def __init__(
         self,
         *,
@@ -302,10 +305,11 @@ class ModelUpdate(_message.Message):
         card: _builtins.str = ...,
         weights: _builtins.bytes = ...,
         rules: _builtins.str = ...,
+        origin: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "format", b"format", "rules", b"rules", "version", b"version", "weights", b"weights"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["card", b"card", "format", b"format", "origin", b"origin", "rules", b"rules", "version", b"version", "weights", b"weights"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
