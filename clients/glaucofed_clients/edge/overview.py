@@ -81,7 +81,7 @@ def payload(site: Site, entry: int) -> bytes:
     """What a device sent, as it sent it: with the patient's id."""
     _prepare(site)
     with site.store.transaction(write=False) as db:
-        found = readings.held_payload(db, site.store.identities, entry)
+        found = readings.held_payload(db, site.store.identities, entry) if 0 < entry < 2**63 else None
     if found is None:
         raise InputError(f"the quarantine has no entry {entry}; see `glaucofed site quarantine list {site.folder}`")
     return found
