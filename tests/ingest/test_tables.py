@@ -30,6 +30,9 @@ def dated(spelling):
 SAVED = {
     "clean": CLINIC,
     "semicolons": CLINIC.replace(",", ";").replace(".", ","),
+    "three decimals": re.sub(r"\d+\.\d+", lambda found: f"{float(found[0]):.3f}", CLINIC)
+    .replace(",", ";")
+    .replace(".", ","),
     "tabs": CLINIC.replace(",", "\t"),
     "windows": "\ufeffsep=,\r\n" + CLINIC.replace("\n", "\r\n"),
     "case and spaces": HEADER.upper().replace(",", " , ") + "\n" + BODY.replace("OD", "od").replace(",", ", "),
@@ -88,7 +91,7 @@ def test_the_draft_imports_like_the_bare_file_and_is_never_overwritten(site):
         ("patient,date,iop\n1,01/02/2024,15\n1,03/04/2024,25\n", "order = "),
         ("patient,date,iop\n1,13/02/2024,15\n1,03/14/2024,25\n", "order = "),
         ("patient,interval,iop\n1,0,15\n1,2,25\n", "unit = "),
-        ("patient;iop\n1;15,125\n", "decimal = "),
+        ("patient;Interval (days);iop\n1;1,125;15\n", "decimal = "),
         ("patient,gat,ocular pressure\n1,15,16\n", "could each be iop"),
         ("patient,iop\n1.23457E+11,15\n", "rounded ids"),
         ("patient,iop\n1,15\n2,15,5\n", "line 3"),
@@ -166,6 +169,11 @@ def test_both_eyes_on_a_row(site):
         ("3", "right", 40, 81, "Cirrus"),
     ]
     assert [(one.row, one.column) for one in report.refused] == [(2, "AVERAGETHICKNESS_OS")]
+
+
+def test_both_eyes_of_a_row_without_an_id_are_one_patient(site):
+    load(site, "IOP OD,IOP OS\n12,13\n14,15\n")
+    assert sorted(site.store.exams().groupby("draw")["iop"].sum()) == [25, 29]
 
 
 def test_a_birth_date_becomes_whole_years_and_sectors_a_quadrant(site):

@@ -143,19 +143,25 @@ class ColumnReader:
     def stated_unit(self, place: int | None) -> str | None:
         return self.column.unit or (None if place is None else split_unit(self.table.header.names[place])[1])
 
-    def numbers_at(self, place: int | None, unit: str, words: Mapping[str, float] | None = None) -> Array:
-        """One column in `unit`."""
+    def numbers_at(
+        self, place: int | None, unit: str, high: float | None, words: Mapping[str, float] | None = None
+    ) -> Array:
+        """One column in `unit`, in which no value is above `high`."""
         cells = self.cells(place)
         stated = (self.stated_unit(place) if self.column.scale in (None, -1) else self.column.unit) or unit
         factor = units.factor(stated, unit) or self.fail(
             f"'{self.title}' is in {stated}, which does not convert to {unit}"
         )
+        factor *= self.column.scale or 1
+        small = high is not None and high <= 1000 * abs(factor)
         codes = {**(_HEMIFIELD if self.name == "field_ght" else words or {})}
         for code, number in self.column.values.items():
             codes[code] = self.fail(f"values: {code} = {number!r}: use a number") if isinstance(number, str) else number
         try:
             decimal = self.source.decimal or self.table.decimal
-            values, wrong = read_numbers(cells, unit=stated, decimal=decimal, missing=self.missing, words=codes)
+            values, wrong = read_numbers(
+                cells, unit=stated, decimal=decimal, small=small, missing=self.missing, words=codes
+            )
         except DecimalNeeded as error:
             self.fail(
                 f'the comma in \'{error}\' may mark decimals or thousands; add `decimal = ","` or `"."` at the top'
@@ -164,12 +170,11 @@ class ColumnReader:
             self.fail(f"'{self.title}' holds no numbers; name another column, or give its codes numbers with `values`")
         if wrong.any():
             self.set_aside(wrong, cells.to_numpy(), "not a number")
-        factor *= self.column.scale or 1
         return values if factor == 1 else (values * factor).round(10) + 0.0
 
     def measured(self, place: int | None, biomarker: Biomarker) -> Array:
         """One column, less the codes for a gap. They must go before columns are combined, which would hide them."""
-        values = self.numbers_at(place, biomarker.unit)
+        values = self.numbers_at(place, biomarker.unit, biomarker.high)
         typical, spread = biomarker.typical, biomarker.spread
         far = [code for code in GAP_CODES if typical is not None and spread and abs(code - typical) > 8 * spread]
         coded = np.isin(np.abs(values), far)

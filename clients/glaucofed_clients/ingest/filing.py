@@ -36,9 +36,8 @@ def file_rows(rows: Rows, source: Source, known: Mapping[str, Biomarker]) -> Fil
 
     date, number, interval = (rows.get(role) for role in ("date", "visit", "interval"))
     axis = np.select([present(date), present(number), present(interval)], [Axis.DATE, Axis.NUMBER, Axis.INTERVAL], 0)
-    visit = (
-        np.nan_to_num(np.select([present(date), present(number)], [date, number], interval)).round().astype(np.int64)
-    )
+    visit = np.select([present(date), present(number), present(interval)], [date, number, interval.round()])
+    visit = visit.astype(np.int64)
     if "interval" in rows.fields:
         fields["day"] = interval
 
@@ -47,6 +46,8 @@ def file_rows(rows: Rows, source: Source, known: Mapping[str, Biomarker]) -> Fil
         labelled = content ^ _hash({name: fields[name] for name in LABELS if name in fields}, count)
         alike = (_filled(measures, count) >= LEAST_VALUES) | (_filled(images, count) > 0)
         stand_ins = np.where(alike, content, labelled + _occurrence([labelled]))
+        if source.wide:  # both eyes of a row are one person's
+            stand_ins = pd.Series(stand_ins).groupby(rows.row).transform("sum").to_numpy()
         place, distinct = pd.factorize(stand_ins[unnamed])
         patient[unnamed] = len(ids) + place
         ids += [f"{ANONYMOUS}{one}" for one in distinct.tolist()]
@@ -126,14 +127,12 @@ def merge_repeats(parts: Parts, numbers: Array) -> list[Finding]:
     findings = []
     if twice.any():
         rows = some_rows(numbers[repeated[twice]].tolist())
-        findings.append(
-            Finding("duplicate", "visit", f"A visit of one eye is given more than once ({rows}). The last value holds.")
-        )
+        advice = "" if parts.eye.any() else " If these are the two eyes, map `eye` and import again."
+        message = f"A visit of one eye is given more than once ({rows}). The last value holds.{advice}"
+        findings.append(Finding("duplicate", "visit", message))
     if contested.any():
         rows = some_rows(numbers[repeated[contested]].tolist())
-        findings.append(
-            Finding("duplicate", "label", f"Labels of one examination disagree ({rows}). They are left out.")
-        )
+        findings.append(Finding("duplicate", "label", f"Labels of one visit disagree ({rows}), and are left out."))
     return findings
 
 

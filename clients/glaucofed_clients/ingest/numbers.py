@@ -37,22 +37,23 @@ def plain_code(code: str) -> str:
 
 
 def read_numbers(
-    cells: pd.Series, *, unit: str, decimal: str | None, missing: Iterable[str], words: Mapping[str, float]
+    cells: pd.Series, *, unit: str, decimal: str | None, small: bool, missing: Iterable[str], words: Mapping[str, float]
 ) -> tuple[Array, Array]:
     """(rows,) floats with NaN for gaps, and (rows,) whether a cell held something that is no number.
 
     `words` gives the numbers that codes stand for. A cell may name its own unit, which is converted to `unit`.
+    `small` says that no value can reach a thousand, so that a comma and a point both mark decimals.
     """
     codes = {plain_code(code): value for code, value in words.items()} | dict.fromkeys(map(plain_code, missing), np.nan)
     try:
-        if decimal == ",":
+        if decimal == "," and not small:
             raise pa.ArrowInvalid
         values, wrong = _cast(cells), np.zeros(len(cells), dtype=bool)
     except pa.ArrowInvalid:
         place, distinct = pd.factorize(cells)
         text = normalised(pd.Series(distinct)).str.lower()
         coded = text.isin([*MISSING, *codes])
-        numbers = _written(text.mask(coded), unit, decimal)
+        numbers = _written(text.mask(coded), unit, decimal, small)
         wrong = np.append(np.isnan(numbers) & ~coded, False)[place]
         values = np.append(numbers, np.nan)[place]
         by_word = np.append(text.map(codes).to_numpy(dtype=float), np.nan)[place] if codes else np.nan
@@ -71,7 +72,7 @@ def _recode(values: Array, codes: Mapping[str, float]) -> Array:
     return recoded
 
 
-def _written(text: pd.Series, unit: str, decimal: str | None) -> Array:
+def _written(text: pd.Series, unit: str, decimal: str | None, small: bool) -> Array:
     """Distinct lower-case cells as numbers, or NaN."""
     text = text.str.replace("[\u2212\u2013]", "-", regex=True).str.replace('^\'|^="|"$', "", regex=True)
     factors = np.ones(len(text))
@@ -81,11 +82,10 @@ def _written(text: pd.Series, unit: str, decimal: str | None) -> Array:
         factors[suffixed] = own.map({name: units.factor(name, unit) or np.nan for name in own.unique()})
         text = text.str.replace(f"^{_WITH_UNIT}$", r"\1", regex=True).where(suffixed, text)
     text = text.str.replace("^([+-]) +", r"\1", regex=True)
-    text = text.mask(
-        text.str.fullmatch(_GROUPED.format("[ ']", "[.,]")),
-        text.str.replace("[ ']", "", regex=True),
-    )
-    if (decimal or _decimal_mark(text)) == ",":
+    text = text.mask(text.str.fullmatch(_GROUPED.format("[ ']", "[.,]")), text.str.replace("[ ']", "", regex=True))
+    if small:
+        text = text.str.replace(",", ".")
+    elif (decimal or _decimal_mark(text)) == ",":
         text = text.mask(text.str.fullmatch(_GROUPED.format(r"\.", ",")), text.str.replace(".", ""))
         text = text.str.replace(",", ".")
     else:

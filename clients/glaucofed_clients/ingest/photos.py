@@ -27,7 +27,7 @@ def locate(folder: Path, names: Iterable[str]) -> list[Path]:
     for name in names:
         path, similar = folder / name.replace("\\", "/"), listed.get(PureWindowsPath(name).name.casefold(), [])
         elsewhere = path.parent != folder and not PureWindowsPath(name).drive
-        paths.append(similar[0] if len(similar) == 1 and not elsewhere and not os.path.isfile(path) else path)  # noqa: PTH113
+        paths.append(similar[0] if len(similar) == 1 and not elsewhere and not is_file(path) else path)
     return paths
 
 
@@ -43,6 +43,14 @@ def stage(paths: list[Path], folder: Path, progress: Progress | None) -> dict[Pa
     finally:
         pool.shutdown(cancel_futures=True)
     return staged
+
+
+def is_file(path: Path) -> bool:
+    """Also False where a cell holds something that no file could be named."""
+    try:
+        return path.is_file()
+    except OSError:
+        return False
 
 
 def is_dicom(path: Path) -> bool:

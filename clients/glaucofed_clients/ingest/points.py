@@ -37,7 +37,7 @@ def field_mean(points: Sequence[tuple[float, float, float | None]], eye: str | N
 
 
 def read_points(reader: ColumnReader, eye: Array) -> Array:
-    points = np.column_stack([reader.numbers_at(place, "dB", {"<0": 0}) for place in reader.places])
+    points = np.column_stack([reader.numbers_at(place, "dB", BRIGHTEST, {"<0": 0}) for place in reader.places])
     wrong = points > BRIGHTEST
     reader.set_aside(
         np.asarray(wrong.any(axis=1)), np.fmax.reduce(points, axis=1), f"a field point above {BRIGHTEST} dB"

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -99,9 +98,8 @@ class Remarks:
 
 def draft_source(source: Source, table: Table, vocabulary: Vocabulary, data: Path) -> tuple[Source, Remarks]:
     header, remarks = table.header, Remarks()
-    if sum(not re.search(r"[^\W\d]", name) for name in filter(None, header.names)) > len(
-        header.names
-    ) / 3 and not vocabulary.score(header):
+    figures = sum(not any(map(str.isalpha, name)) for name in header.names if name)
+    if figures > len(header.names) / 3 and not vocabulary.score(header):
         raise InputError(f"{table.path}: it has no header; add a first row that names the columns")
     groups: dict[tuple[str, str | None], list[Match]] = defaultdict(list)
     for match in vocabulary.matches(header):
@@ -164,10 +162,9 @@ def _settings(name: str, place: int, table: Table, data: Path) -> dict[str, Any]
         return {"unit": header.removeprefix("interval")}
     if name in ("date", "birth_date") and table.header.places("EXAMINATIONDATE") and table.header.places("EYENUMBER"):
         return {"order": "dmy"}  # EyeSuite
-    if name in IMAGES and len(cells := table.column(place).head(2000).dropna()) and not os.path.isabs(cells.iloc[0]):  # noqa: PTH117
-        first = cells.iloc[0]
+    if name in IMAGES and len(cells := table.column(place).dropna()) and not Path(cells.iloc[0]).is_absolute():
         nearby = [data, *itertools.islice(data.glob("*/"), 200), *itertools.islice(data.glob("*/*/"), 200)]
-        folders = [folder for folder in nearby if os.path.isfile(folder / first)]  # noqa: PTH113
+        folders = [folder for folder in nearby if photos.is_file(folder / cells.iloc[0])]
         if folders[:1] == [data] or len(folders) == 1:
             return {"folder": str(folders[0].absolute())}
     return {}
@@ -192,12 +189,10 @@ def write_draft(folder: Path, stem: str, source: Source, remarks: Remarks, ignor
     lines += [f"# {remark}" for remark in [*remarks.comments, *(f"Ignored: {name}" for name in ignored)]]
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f]", " ", "\n".join(lines)) + "\n"
     names = itertools.chain([f"{stem}.toml"], (f"{stem}-{number}.toml" for number in itertools.count(2)))
-    for path in (private_folder(folder) / name for name in names):
-        if not path.exists():
-            write_file(path, text, durable=False)
-        if path.read_bytes() == text.encode():
-            return path
-    raise InputError(f"{folder}: no name is left for a draft")
+    paths = (private_folder(folder) / name for name in names)
+    path = next(path for path in paths if not path.exists() or path.read_bytes() == text.encode())
+    write_file(path, text, durable=False)
+    return path
 
 
 def _toml(value: Any) -> str:

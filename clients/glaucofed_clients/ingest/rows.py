@@ -21,6 +21,7 @@ from glaucofed_common.errors import InputError
 from glaucofed_common.messages import Array
 
 TEXTS = ("patient", "device")
+LONGEST = 50_000  # days of follow-up
 
 
 @dataclass(frozen=True)
@@ -141,8 +142,9 @@ def _read(reader: ColumnReader, rows: Rows, known: Mapping[str, Biomarker], data
 def _visit_times(reader: ColumnReader) -> Array:
     if reader.name == "interval" and not (reader.column.unit or any(map(reader.stated_unit, reader.places))):
         reader.fail(f"the unit of '{reader.title}' is never guessed; add `unit = \"years\"`, or months, weeks or days")
-    times = reader.numbers(Biomarker(unit="days" if reader.name == "interval" else "visits", category="time"))
-    wrong = (np.abs(times) > 50_000) | ((times != times.round()) & (times == times) & (reader.name == "visit"))
+    unit = "days" if reader.name == "interval" else "visits"
+    times = reader.numbers(Biomarker(unit=unit, category="time", high=LONGEST))
+    wrong = (np.abs(times) > LONGEST) | ((times != times.round()) & (times == times) & (reader.name == "visit"))
     reader.set_aside(wrong, times, f"not a possible {reader.name}")
     return np.where(wrong, np.nan, times)
 
