@@ -26,7 +26,7 @@ def run() -> dict:
     with tempfile.TemporaryDirectory() as folder:
         site = make_site(Path(folder), "north", cohort(206, eyes=1))
         contest, folds, start = prepare(task, site.exams())
-        train(contest, folds, task, start, 1, 0, np.random.default_rng(0))  # PyTorch's first optimiser loads modules
+        torch.optim.Adam([torch.zeros(1)])  # the first one loads modules
         scores = {}
         timing = side_by_side(
             lambda: scores.update(ours=stacked(task, contest, folds, start)),

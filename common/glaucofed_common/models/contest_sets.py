@@ -51,11 +51,13 @@ class SetMlps:
 
     def forward(self, weights: Weights, values: Tensor, generator: torch.Generator | None) -> tuple[Tensor, None]:
         folds, rows, _ = values.shape
-        inputs, logits = values.nan_to_num().mT.contiguous(), []
+        inputs = torch.cat([values.nan_to_num().mT, values.new_ones(folds, 1, rows)], 1)  # the ones take the bias
+        logits = []
         for size, hidden in self.sizes.items():
-            first = weights[f"{size}.0.weight"] * self._mask.to(values.device)
-            signal = torch.baddbmm(weights[f"{size}.0.bias"].flatten(1, 2), first.flatten(1, 2), inputs).relu_()
-            signal = signal.view(-1, hidden[0], rows)
+            first = torch.cat(
+                [weights[f"{size}.0.weight"] * self._mask.to(values.device), weights[f"{size}.0.bias"]], 3
+            )
+            signal = torch.bmm(first.flatten(1, 2), inputs).relu_().view(-1, hidden[0], rows)
             for layer in range(1, len(hidden) + 1):
                 weight, bias = (weights[f"{size}.{layer}.{part}"].flatten(0, 1) for part in ("weight", "bias"))
                 signal = torch.baddbmm(bias, weight, signal)

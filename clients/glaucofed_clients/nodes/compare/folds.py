@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from pandas import DataFrame
-from torch.nn.functional import binary_cross_entropy_with_logits
 
+from glaucofed_clients.nodes.tabular.optimiser import Optimiser
 from glaucofed_clients.nodes.tabular.study import with_tests
 from glaucofed_clients.nodes.tabular.table import Table, read_table
 from glaucofed_common import splits
@@ -67,34 +67,29 @@ def train(
     contest: Contest, folds: Folds, task: StudyTask, start: Arrays, number: int, decay: float, rng: np.random.Generator
 ) -> tuple[dict[str, Array], float]:
     """Round `number`, from 1: the new weights, and the networks' mean loss at the last step."""
-    weights = {name: _tensor(array).requires_grad_() for name, array in start.items()}
-    rate = task.learning_rate * (1 - (number - 1) / task.rounds)
-    optimiser = (
-        torch.optim.Adam(weights.values(), rate, weight_decay=decay, fused=True)
-        if task.local_optimiser == "adam"
-        else torch.optim.RAdam(weights.values(), rate, weight_decay=decay)
-    )
-    anchors = [tensor.detach().clone() for tensor in weights.values()]
+    anchor = _tensor(np.concatenate([array.ravel() for array in start.values()]))
+    flat = anchor.clone().requires_grad_()
+    optimiser = Optimiser(task.local_optimiser, flat, task.learning_rate * (1 - (number - 1) / task.rounds))
     generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
     offset = _tensor(folds.offset[:, None, :, None])
     for step in range(task.steps):
         if not step or len(folds.fold) > task.batch:
             values, labels, share = _batch(folds, task.batch, rng)
-        logits, further = contest.forward(weights, values, generator)
-        logits = logits + offset
-        if task.loss == "mse":
-            errors = (logits.sigmoid() - labels).square()
-        else:
-            errors = binary_cross_entropy_with_logits(logits, labels.expand_as(logits), reduction="none")
-        loss = ((errors if further is None else errors + further) * share).sum()
-        if task.proximal:
-            distances = ((now - then).square().sum() for now, then in zip(weights.values(), anchors, strict=True))
-            loss = loss + task.proximal / 2 * sum(distances)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-    mean = (errors.detach().mean(1, keepdim=True) * share).sum() / share.sum().clamp(min=1)
-    return {name: tensor.detach().cpu().numpy() for name, tensor in weights.items()}, float(mean)
+        logits, further = contest.forward(_named(flat, start), values, generator)
+        risk = (logits.detach() + offset).sigmoid_()
+        slope = (risk - labels) * share  # of the cross-entropy, by the logits
+        loss = (logits * (slope * 2 * risk * (1 - risk) if task.loss == "mse" else slope)).sum()
+        (gradient,) = torch.autograd.grad(loss if further is None else loss + (further * share).sum(), flat)
+        with torch.no_grad():
+            optimiser.step(gradient.add_(flat, alpha=decay + task.proximal).sub_(anchor, alpha=task.proximal))
+    errors = (risk - labels) ** 2 if task.loss == "mse" else -(1 - (risk - labels).abs()).clamp(min=1e-7).log()
+    mean = (errors.mean(1, keepdim=True) * share).sum() / share.sum().clamp(min=1)
+    return {name: tensor.numpy() for name, tensor in _named(flat.detach().cpu(), start).items()}, float(mean)
+
+
+def _named(flat: torch.Tensor, like: Arrays) -> dict[str, torch.Tensor]:
+    parts = flat.split([array.size for array in like.values()])
+    return {name: part.view(like[name].shape) for name, part in zip(like, parts, strict=True)}
 
 
 def _batch(folds: Folds, size: int, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

@@ -9,6 +9,7 @@ from pandas import DataFrame
 from glaucofed_clients.nodes.base import weight_update
 from glaucofed_clients.nodes.compare.figures import figures
 from glaucofed_clients.nodes.compare.folds import Folds, evidence, make_folds, train
+from glaucofed_clients.nodes.tabular.descent import one_thread
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Refusal
 from glaucofed_common.messages import Instruction, Update
@@ -24,6 +25,10 @@ class CompareNode:
     def answer(self, instruction: Instruction) -> Update:
         if instruction.privacy:
             raise Refusal("a comparison gives no figure under differential privacy, which this site's policy asks for")
+        with one_thread():
+            return self._answer(instruction)
+
+    def _answer(self, instruction: Instruction) -> Update:
         task, lineup = cast(StudyTask, instruction.task), Lineup.model_validate(instruction.values)
         folds = self._folds(lineup, task.folds)
         if not folds.scored.any():
