@@ -1,4 +1,8 @@
-"""How well questions are understood. Each line of `questions/*.tsv` is what is meant, a tab, and a wording."""
+"""How well questions are understood. Each line of `questions/*.tsv` is what is meant, a tab, and a wording.
+
+All are model-written and model-labelled. The vocabulary was built on the two development sets. The authors of
+`blind.tsv` had not seen it, and it has not been changed since.
+"""
 
 from collections import Counter
 from pathlib import Path

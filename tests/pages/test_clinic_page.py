@@ -2,8 +2,11 @@ import httpx
 import pytest
 
 from glaucofed_clients.clinic.service import running
+from glaucofed_clients.edge import setup
+from glaucofed_clients.edge.intake import Intake
 from glaucofed_clients.site import Site
 from tests.browser import LAPTOP, PHONE, fits, visiting
+from tests.edge.rig import enrol, json_reading, send, values
 from tests.guides import wait_for
 from tests.pages.clinics import MARKUP, clinic_site, eye_link, facts
 
@@ -86,6 +89,21 @@ def test_a_clinician_enters_and_corrects_a_label(tmp_path, browser):
             with page.expect_navigation():
                 page.get_by_role("button", name="Save").click()
             assert [visit.label for visit in facts(site, "slow").visits] == stored
+
+
+@pytest.mark.system
+@both_sizes
+def test_devices_and_their_quarantine(tmp_path, browser, size):
+    site = Site.create(tmp_path / "site", "north")
+    setup.configure(site)
+    enrol(site)
+    send(Intake(site), json_reading(device_model=MARKUP), json_reading(2, values=values(iop=(400, "mmHg"))))
+    with running(site) as clinic, visiting(browser, clinic.link, size) as page:
+        assert page.locator("tbody a").all_inner_texts() == ["MRN-4711"]
+        page.get_by_role("link", name="Devices").click()
+        devices, quarantine = page.locator("table").all_inner_texts()
+        assert "1 in quarantine" in devices
+        assert "outside the possible range" in quarantine
 
 
 @pytest.mark.system

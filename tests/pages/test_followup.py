@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 
@@ -86,3 +88,11 @@ def test_the_list_never_shows_the_risk_of_a_replaced_model(tmp_path):
     worklist.step()
     assert listed(worklist, site, "fast")["risk"].item() == pytest.approx(facts(site, "fast").risk.value)
     assert before != pytest.approx(facts(site, "fast").risk.value)
+
+
+def test_a_model_that_fails_is_named_in_the_list_and_stops_nothing(tmp_path):
+    site = clinic_site(tmp_path)
+    site.models.publish(replace(small_mlp(), weights={}))
+    worklist = Worklist(site)
+    assert not worklist.step()
+    assert listed(worklist, site, "fast")["note"].item() == "the model failed; see the site's log"

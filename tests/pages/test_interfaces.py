@@ -101,6 +101,7 @@ def test_given_visits_are_checked_and_not_kept(site, call):
         ({"visits": [{"biomarkers": {"iop": float("nan")}}]}, "INVALID_ARGUMENT", "not a number"),
         ({"visits": [{"photo": b"text"}]}, "INVALID_ARGUMENT", "not a JPEG"),
         ({"visits": [{"date": "1/2/2025"}]}, "INVALID_ARGUMENT", "YYYY-MM-DD"),
+        ({"visits": [{"date": "0001-01-01"}]}, "INVALID_ARGUMENT", "not in the years"),
         ({"visits": [{}] * 201}, "INVALID_ARGUMENT", "at most 200"),
     ],
 )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.special import expit, logit
 
 from glaucofed_clients.clinic.answers import answer
 from glaucofed_clients.clinic.forecast import COURSES, fit_lines, forecast
@@ -14,7 +15,10 @@ from glaucofed_clients.clinic.understanding import understand
 from glaucofed_clients.clinic.wording import written_report
 from glaucofed_common import scoring
 from glaucofed_common.modelfolder import Model
-from tests.pages.clinics import facts
+from glaucofed_common.models import fusion
+from tests.pages.clinics import facts, visits
+from tests.sites import make_site
+from tests.tabular.builders import small_mlp
 
 PATIENTS = ["fast", "slow", "pressure", "away", "switched"]
 IOP_LIMIT, MONTHS = 21, 12
@@ -129,6 +133,26 @@ def test_every_number_in_the_alerts(site, patient):
     figures += [true.percent(), 50] if true.percent() >= 50 else []
     figures += [true.day(-1), MONTHS] if patient == "away" else []
     check(ask(site, patient, "Are there any alerts?"), figures)
+
+
+def test_every_number_of_a_fused_risk(tmp_path):
+    site = make_site(tmp_path, "north", visits("p", field_md=(-4, -2), corneal_thickness=(500, 0)))
+    parts = {"diagnosis": small_mlp(), "thickness": small_mlp(["corneal_thickness"], name="thickness")}
+    joined = fusion.bundle(fusion.FusionTask(name="joined", node="fusion", model="fusion"), parts, 0.0, {})
+    for model in *parts.values(), joined:
+        site.models.publish(model)
+    true = expected(site, "p")
+    fused = 100 * expit(sum(logit(Expected(true.rows, part).percent() / 100) for part in parts.values()))
+    check(ask(site, "p", "Why?"), [fused, true.day(-1), 50, true.percent(), *true.drivers()])
+
+
+def test_every_number_for_undated_examinations(tmp_path):
+    site = make_site(tmp_path, "north", visits("p", iop=[12, 30, 14, 15, 16, 17, 18, 19]).drop(columns="date"))
+    site.models.publish(small_mlp())
+    true = expected(site, "p")
+    check(ask(site, "p", "What is the risk?"), [max(map(true.percent, range(8))), 50, 8])
+    check(ask(site, "p", "What is the IOP?"), [30, 8, 12, 30, 30, IOP_LIMIT])
+    check(ask(site, "p", "Is a visit due?"), [8])
 
 
 @pytest.mark.parametrize(

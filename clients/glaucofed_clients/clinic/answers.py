@@ -6,6 +6,7 @@ from glaucofed_clients.clinic import wording
 from glaucofed_clients.clinic.facts import EyeFacts
 from glaucofed_clients.clinic.understanding import Question
 
+ABOUT_RISK = ("risk", "why", "alerts", "summary")  # the intents that need a model
 DECLINED = {
     "treatment": "I cannot answer that: I give no advice on treatment or management. That is for the clinician.",
     "other": "I cannot answer that from this eye's record. Ask about its risk and what drives it, a measurement, "

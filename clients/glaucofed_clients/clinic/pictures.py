@@ -46,7 +46,7 @@ def views(record: Record, eye: EyeFacts) -> dict[int, dict[str, str]]:
     model = _photo_model(record.models)
     found = {}
     for visit in eye.visits:
-        shown = {}
+        shown: dict[str, str] = {}
         if visit.photo:
             shown |= {"photo/plain": "Photo", "photo/vessels": "Vessels"}
         if model and model.card.task.name in visit.assessed_by:

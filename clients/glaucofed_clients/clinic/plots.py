@@ -19,17 +19,17 @@ GREY = 2
 
 def trend_charts(eye: EyeFacts) -> dict[str, Markup]:
     """By biomarker, for those that are followed and were read more than once in a series."""
-    drawn = {}
+    shown = {}
     for name in [name for name in (*COURSES, "iop") if name in eye.readings]:
         last = eye.readings[name][-1]
         series = [reading for reading in eye.readings[name] if reading.series == last.series]
         readings = eye.trends[name].readings if name in eye.trends else series
         if len(readings) > 1:
-            drawn[name] = _trend_chart(eye, name, readings)
-    return drawn
+            shown[name] = readings
+    return {name: _trend_chart(eye, name, readings, wide=len(shown) <= 2) for name, readings in shown.items()}
 
 
-def _trend_chart(eye: EyeFacts, name: str, readings: Sequence[Reading]) -> Markup:
+def _trend_chart(eye: EyeFacts, name: str, readings: Sequence[Reading], *, wide: bool) -> Markup:
     dated = readings[0].when[0].isdigit()
     times = [
         place if reading.years is None else reading.years + EPOCH * dated for place, reading in enumerate(readings, 1)
@@ -52,4 +52,6 @@ def _trend_chart(eye: EyeFacts, name: str, readings: Sequence[Reading]) -> Marku
         ticks = {times[place]: f"{date.fromisoformat(readings[place].when):%b %y}" for place in (0, -1)}
     x_label = "" if dated else "Visit" if readings[0].years is None else "Years from the first visit"
     title = f"{wording.title(eye, name)} over time"
-    return charts.lines(title, lines, x_label, wording.unit(eye, name), x_ticks=ticks, y_span=LEAST_SPAN[name])
+    return charts.lines(
+        title, lines, x_label, wording.unit(eye, name), x_ticks=ticks, y_span=LEAST_SPAN[name], wide=wide
+    )

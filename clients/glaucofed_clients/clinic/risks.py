@@ -1,8 +1,8 @@
 """The risk that a site shows for an examination, and what drives it. Every figure comes from `assess`."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,10 @@ from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.errors import InputError, suggest
 from glaucofed_common.modelfolder import CARD, Model, load_model
 from glaucofed_common.settings.cnn_lstm import CnnLstmTask
+from glaucofed_common.settings.unet import IMAGE_KINDS
 
 NO_MODEL = "this site has no model yet"
+VESSELS = [name for name, known in CATALOGUE.items() if known.category == "vessel"]
 # By node, best informed first.
 SOURCES = {"fusion": "all sources joined", "tabular": "biomarkers", "imaging": "photos", "vessel": "vessels"}
 
@@ -31,15 +33,19 @@ class Driver:
     effect: float  # in log-odds, which tell drivers apart also where the risk is near 0 or 1
 
 
-@lru_cache(maxsize=64)
-def _load(folder: Path, _written: int) -> Model:
-    return load_model(folder)
+# Per site: which versions are in use, and their models. Callers tell a new model from an old one by identity.
+_LOADED: dict[Path, tuple[dict[Path, int], list[Model]]] = {}
+_LOADING = threading.Lock()
 
 
 def site_models(site: Site, task: str | None = None) -> list[Model]:
     """The models that give a risk, best informed first; or only the one named."""
     folders = [(site.models.folder / name).resolve() for name in site.models.tasks()]
-    models = [_load(folder, (folder / CARD).stat().st_mtime_ns) for folder in folders]
+    versions = {folder: (folder / CARD).stat().st_mtime_ns for folder in folders}
+    with _LOADING:
+        if site.folder not in _LOADED or _LOADED[site.folder][0] != versions:
+            _LOADED[site.folder] = versions, list(map(load_model, folders))
+        models = _LOADED[site.folder][1]
     named = {model.card.task.name: model for model in models if model.card.task.kind.predict}
     if task is None:
         return sorted(named.values(), key=_precedence)
@@ -64,12 +70,19 @@ def source(model: Model) -> str:
     return SOURCES[model.card.task.node] + (f", for the {_endpoint(model)} endpoint" if _endpoint(model) else "")
 
 
+def _reads_vessels(model: Model) -> bool:
+    return not set(VESSELS).isdisjoint(model.card.biomarkers)
+
+
+def read_images(models: Sequence[Model]) -> bool:
+    """Whether an examination with an image may be slow to assess."""
+    return any(model.card.task.node == "imaging" or _reads_vessels(model) for model in models)
+
+
 def with_vessels(site: Site, models: Sequence[Model], exams: pd.DataFrame, cache: Path | None) -> pd.DataFrame:
     """Adds the vessel measures that a model reads, for images that came after the last run measured them."""
-    read = {name for model in models for name in model.card.biomarkers}
-    names = [name for name, known in CATALOGUE.items() if known.category == "vessel"]
-    new = exams[["photo", "angiogram"]].notna().any(axis=1) & exams.reindex(columns=names).isna().all(axis=1)
-    if read.isdisjoint(names) or not new.any():
+    new = exams[list(IMAGE_KINDS)].notna().any(axis=1) & exams.reindex(columns=VESSELS).isna().all(axis=1)
+    if not (any(map(_reads_vessels, models)) and new.any()):
         return exams
     from glaucofed_clients.nodes.vessel.derive import derive  # scikit-image is slow to import
     from glaucofed_clients.nodes.vessel.segment import site_segmenter

@@ -24,6 +24,7 @@ from glaucofed_common.web.serving import Listener, bind, matches
 SERVICE = pb.DESCRIPTOR.services_by_name["Site"].full_name
 MAX_REQUEST = 64 * 2**20
 MAX_VISITS = 200
+YEARS = range(1901, 2100)
 SIDES: dict[int, Eye] = {pb.RIGHT: "right", pb.LEFT: "left"}
 CODES = {"right": pb.RIGHT, "left": pb.LEFT}
 
@@ -71,6 +72,8 @@ def _measurement(visit: pb.Visit, side: Eye | None) -> Measurement:
         day = date.fromisoformat(visit.date) if visit.date else date.today()
     except ValueError:
         raise InputError(f"date: {visit.date!r} is not a date; write it as YYYY-MM-DD") from None
+    if day.year not in YEARS:
+        raise InputError(f"date: {day} is not in the years {YEARS[0]} to {YEARS[-1]}")
     images = {name: content for name, content in (("photo", visit.photo), ("angiogram", visit.angiogram)) if content}
     return Measurement(
         "", _side(visit.eye) or side, datetime.combine(day, time()), visit.device, visit.biomarkers, images
@@ -151,17 +154,23 @@ def serving(site: Site, listener: Listener, token: str, usual_port: int = 0) -> 
         health_pb2_grpc.add_HealthServicer_to_server(healthy, server)
         reflection.enable_server_reflection([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
 
-        with bind(listener, usual_port) as free:  # gRPC does not say why it cannot listen
+        with bind(listener, usual_port) as free:  # gRPC would not say why it cannot listen
             host, port = free.getsockname()[:2]
-        address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        if listener.certificate and listener.key:
-            pair = listener.key.read_bytes(), listener.certificate.read_bytes()
-            server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
-        else:
-            server.add_insecure_port(address)
+        try:
+            port = _listen(server, listener, host, port)
+        except RuntimeError:  # a site that started at the same moment took the port
+            port = _listen(server, listener, host, listener.port or 0)
         server.start()
         try:
             yield listener.address(port)
         finally:
             healthy.enter_graceful_shutdown()
             server.stop(grace=2).wait()
+
+
+def _listen(server: grpc.Server, listener: Listener, host: str, port: int) -> int:
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    if not (listener.certificate and listener.key):
+        return int(server.add_insecure_port(address))
+    pair = listener.key.read_bytes(), listener.certificate.read_bytes()
+    return int(server.add_secure_port(address, grpc.ssl_server_credentials([pair])))

@@ -8,7 +8,7 @@ from glaucofed_clients.clinic.forecast import COURSES
 from glaucofed_common.web.pages import counted, number
 
 LABELS = {1: "Glaucoma", 0: "No glaucoma", None: "No label"}
-UNITS = {"um": "µm", "mm2": "mm²", "mm3": "mm³", "ratio": "", "grade": ""}
+UNITS = {"um": "µm", "mm2": "mm²", "mm3": "mm³", "ratio": "", "grade": "", "count": ""}
 SYNTHETIC = "The model learned from synthetic data, so its risks say nothing about a real patient."
 MOST_DRIVERS = 3
 
@@ -33,7 +33,7 @@ def unit(eye: EyeFacts, name: str) -> str:
 def figure(eye: EyeFacts, name: str, value: float) -> str:
     """A value to the precision that suits its biomarker."""
     spread = eye.biomarkers[name].spread or abs(value)
-    return number(value, 1 if spread >= 2 else 2 if spread >= 0.1 else 3).removesuffix(".0")
+    return number(value, 1 if spread >= 2 else 2 if spread >= 0.1 else 3).rstrip("0").removesuffix(".")
 
 
 def amount(eye: EyeFacts, name: str, value: float) -> str:
@@ -108,9 +108,9 @@ def values(eye: EyeFacts, name: str) -> list[str]:
 
 
 def _reading(eye: EyeFacts, name: str, reading: Reading) -> str:
-    return f"{amount(eye, name, reading.value)} {_at(reading.when)}" + (
-        f" ({reading.device})" if reading.device else ""
-    )
+    several = len({other.device for other in eye.readings[name]}) > 1
+    device = f" ({reading.device or 'device not recorded'})" if several else ""
+    return f"{amount(eye, name, reading.value)} {_at(reading.when)}{device}"
 
 
 def pressure_limit(eye: EyeFacts) -> list[str]:

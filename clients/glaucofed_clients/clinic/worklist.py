@@ -13,10 +13,11 @@ import pandas as pd
 
 from glaucofed_clients.assess import assess
 from glaucofed_clients.clinic import followup
-from glaucofed_clients.clinic.risks import NO_MODEL, leading_risks, site_models, unassessed, with_vessels
+from glaucofed_clients.clinic.risks import NO_MODEL, leading_risks, read_images, site_models, unassessed, with_vessels
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Failure
 from glaucofed_common.modelfolder import Model
+from glaucofed_common.settings.unet import IMAGE_KINDS
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +44,8 @@ def eye_rows(site: Site, patients: Sequence[str] | None, models: Sequence[Model]
     with site.store.transaction(write=False):
         exams, devices = site.store.exams(patients), site.store.devices(patients)
     arranged = followup.arrange(exams)
-    images = exams[["photo", "angiogram"]].notna().sum(axis=1)
-    if models and images.sum() > most_images:
+    images = exams[list(IMAGE_KINDS)].notna().sum(axis=1)
+    if read_images(models) and images.sum() > most_images:
         risks = unassessed(exams, PENDING)
     else:
         risks = leading_risks(models, with_vessels(site, models, exams, site.cache), site.cache)
@@ -94,7 +95,8 @@ class Worklist:
                 self._snapshot = snapshot
         if len(snapshot.pending):
             images = snapshot.pending.iloc[::-1].groupby("patient", sort=False)["images"].sum()  # newest first
-            batch = [*images.index[images == 0][:BATCH], *images.index[images > 0][:BATCH_WITH_IMAGES]]
+            slow = (images > 0) & read_images(snapshot.models)
+            batch = [*images.index[~slow][:BATCH], *images.index[slow][:BATCH_WITH_IMAGES]]
             snapshot = replace(snapshot, eyes=_merged(snapshot.eyes, batch, self._scored(batch, snapshot.models)))
         self._snapshot = snapshot
         return len(snapshot.pending) > 0

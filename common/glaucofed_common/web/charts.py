@@ -22,9 +22,9 @@ INK, MUTED, GRID = "#17232e", "#566573", "#e6eaee"
 COLOURS = ("#0b6aa2", "#c8570a", "#5c6873", "#13855f", "#9b4f96", "#9a7b00", "#17232e")
 MARKS = "osD^vPX"
 DASHES = ("-", "--", ":", "-.")
-NARROW, WIDE = 246, 390  # points
+NARROW, WIDE = 210, 390  # points
 ROW = 13  # points of height for a line of text
-CHARACTER = 5.2  # points of width, on average
+CHARACTER = 5  # points of width, on average
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "glaucofed",
@@ -103,15 +103,22 @@ def _legend_shape(names: Sequence[str], width: float) -> tuple[int, float]:
     """Columns, and height in points."""
     if not names:
         return 1, 0
-    columns = max(1, int(width // (min(max(map(len, names)), 44) * CHARACTER + 32)))
+    widths = [len(name) * CHARACTER + 26 for name in names]
+    columns = len(names) if sum(widths) <= width else max(1, int(width // max(widths)))
     rows = math.ceil(len(names) / columns)
     return math.ceil(len(names) / rows), rows * ROW + 4
 
 
 def _legend(axes: Axes, handles: Mapping[str, Artist], columns: int) -> None:
     if handles:
-        names = [printable(name, 44) for name in handles]
-        spacing = {"columnspacing": 1, "handletextpad": 0.4, "labelspacing": 0.35, "borderaxespad": 0}
+        names = [printable(name, 34) for name in handles]
+        spacing = {
+            "columnspacing": 0.8,
+            "handlelength": 1.6,
+            "handletextpad": 0.4,
+            "labelspacing": 0.35,
+            "borderaxespad": 0,
+        }
         axes.figure.legend(list(handles.values()), names, loc="upper left", ncols=columns, **spacing)
 
 
@@ -129,7 +136,7 @@ def lines(
     """Lines and points. `square` shows 0 to 1 on both axes, with the diagonal. The y axis spans at least `y_span`."""
     width = WIDE if wide else NARROW
     columns, legend = _legend_shape(list(dict.fromkeys(line.name for line in series if line.name)), width)
-    with canvas(width, legend + (220 if square else 155), (44, 32 if x_label else 18, 14, legend + 6)) as axes:
+    with canvas(width, legend + (190 if square else 140), (44, 32 if x_label else 18, 14, legend + 6)) as axes:
         handles: dict[str, Artist] = {}
         for place, line in enumerate(series):
             style = (place if line.style is None else line.style) % len(COLOURS)

@@ -54,7 +54,7 @@ def _sections(run: RunResults) -> list[Section]:
             "patients",
             "Patients",
             "Both eyes and all visits of a patient stay together, in training or in testing.",
-            each(data.patients),
+            list(filter(None, [data.flow(run), data.cohorts(run)])),
         ),
         Section(
             "findings",

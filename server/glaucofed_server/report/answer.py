@@ -51,7 +51,7 @@ def answer(name: str, task: TaskResults) -> Answer | None:
         return None
     metric = title(task.headline)
     joining, baseline = (
-        {site: judge(task.figure(site, "gain", arm), metric, other) for site in task.sites}
+        {site: judge(_gain(task, site, arm), metric, other) for site in task.sites}
         for arm, other in (("alone", "training alone"), ("baseline", "the simple baseline"))
     )
     arms = [arm for arm in task.arms if arm in ARMS]
@@ -88,6 +88,12 @@ def answer(name: str, task: TaskResults) -> Answer | None:
         caption, axis = "Gain of the federated model", f"Difference in {metric}; right of the line favours federated"
         drawn.append(Chart(f"{name}.gains", caption, charts.intervals(caption, gains, axis, reference=0)))
     return Answer(metric, joining, baseline, Block(name, drawn, [table]))
+
+
+def _gain(task: TaskResults, site: str, arm: str) -> Figure | None:
+    """Without a gain, a score that is missing tells why."""
+    score = task.figure(site, "federated", task.headline or "")
+    return task.figure(site, "gain", arm) or (score if score and score.value is None else None)
 
 
 def _values(figures: list[Figure | None]) -> list[float]:

@@ -20,24 +20,35 @@ def biomarker_title(name: str, *, unit: bool = False) -> str:
     return (CATALOGUE[name].title or name) + (f" ({CATALOGUE[name].unit})" if unit else "")
 
 
-def patients(name: str, task: TaskResults) -> Block:
-    steps = [step for step in FLOW | dict.fromkeys(task.names("flow")) if step in task.names("flow")]
-    flow: list[list[Cell]] = [[site, *(task.figure(site, "flow", step) for step in steps)] for site in task.sites]
-    header = ["Hospital", *(FLOW.get(step, title(step)) for step in steps)]
-    cohort: list[list[Cell]] = [
-        [
-            biomarker_title(biomarker, unit=True),
-            *(task.figure(site, "cohort", biomarker, part) for site in task.sites for part in ("mean", "sd")),
-        ]
-        for biomarker in task.names("cohort")
+def flow(run: RunResults) -> Block:
+    rows: list[list[Cell]] = [
+        [name, site, *figures]
+        for name, task in run.tasks.items()
+        for site in task.sites
+        if any(figures := [task.figure(site, "flow", step) for step in FLOW])
     ]
-    columns = ["Biomarker", *(f"{site} {part}" for site in task.sites for part in ("mean", "SD"))]
+    return Block(tables=[Table("flow", "Patient flow", ["Task", "Hospital", *FLOW.values()], rows, digits=0)])
+
+
+def cohorts(run: RunResults) -> Block:
+    """Tasks that read the same examinations share a table."""
+    shared: dict[tuple[tuple[str, ...], tuple[tuple[Cell, ...], ...]], list[str]] = {}
+    for name, task in run.tasks.items():
+        header = ("Biomarker", *(f"{site} {part}" for site in task.sites for part in ("mean", "SD")))
+        rows = tuple(
+            (
+                biomarker_title(biomarker, unit=True),
+                *(task.figure(site, "cohort", biomarker, part) for site in task.sites for part in ("mean", "sd")),
+            )
+            for biomarker in task.names("cohort")
+        )
+        shared.setdefault((header, rows), []).append(name)
+    note = "Over examinations."
     return Block(
-        name,
         tables=[
-            Table(f"{name}.flow", "Patient flow", header, flow if steps else [], digits=0),
-            Table(f"{name}.cohort", "Cohort, over examinations", columns, cohort, digits=2, folded=len(cohort) > 12),
-        ],
+            Table(f"{names[0]}.cohort", f"Cohort of {', '.join(names)}", header, rows, note, 2, len(rows) > 15)
+            for (header, rows), names in shared.items()
+        ]
     )
 
 
@@ -47,7 +58,7 @@ def findings(run: RunResults) -> Block:
         for site, holding in task.holdings.items():
             for kind, field in holding.findings:
                 found.setdefault((site, kind), {})[biomarker_title(field)] = None
-    rows = [[site, title(kind), ", ".join(fields)] for (site, kind), fields in found.items()]
+    rows: list[list[Cell]] = [[site, title(kind), list(fields)] for (site, kind), fields in found.items()]
     return Block(
         tables=[Table("findings", "", ["Hospital", "Finding", "Concerns"], rows)],
         notes=[] if rows else ["No hospital reported a finding."],
@@ -63,13 +74,14 @@ def problems(name: str, task: TaskResults) -> Block:
 
 
 def privacy(run: RunResults) -> Block:
-    masking = [
+    masking: list[list[Cell]] = [
         [
             name,
             "Masked" if task.protection.masked else "Not masked: the server saw each hospital's sums",
-            ", ".join(map(biomarker_title, task.protection.exposed)) or None if task.protection.masked else "All",
+            [*map(biomarker_title, task.protection.exposed)] if task.protection.masked else "All",
         ]
         for name, task in run.tasks.items()
+        if task.history or task.sites
     ]
     spent: list[list[Cell]] = [
         [name, site, float(epsilon)] for name, task in run.tasks.items() for site, epsilon in task.epsilon.items()

@@ -9,7 +9,8 @@ from glaucofed_common.files import csv_text
 from glaucofed_common.results import Figure
 from glaucofed_common.web.pages import number
 
-Cell = str | int | float | Figure | None
+Cell = str | list[str] | int | float | Figure | None
+MOST_NAMES = 8  # of a list, in the page
 TITLES = {
     "auc": "AUC",
     "dice": "Dice",
@@ -36,6 +37,7 @@ class Table:
     note: str = ""
     digits: int = 3
     folded: bool = False
+    most: int | None = None  # rows in the page; the file has all
 
     @property
     def reasons(self) -> list[str]:
@@ -45,11 +47,16 @@ class Table:
 
     def shown(self) -> list[list[str]]:
         reasons = self.reasons
-        return [[self._show(cell, reasons) for cell in row] for row in self.rows]
+        return [[self._show(cell, reasons) for cell in row] for row in self.rows[: self.most]]
 
     def _show(self, cell: Cell, reasons: list[str]) -> str:
+        if isinstance(cell, str):
+            return cell
+        if isinstance(cell, list):
+            more = len(cell) - MOST_NAMES
+            return "; ".join(cell[:MOST_NAMES]) + (f"; and {more} more" if more > 0 else "") or number(None)
         if not isinstance(cell, Figure):
-            return cell if isinstance(cell, str) else number(cell, 0 if isinstance(cell, int) else self.digits)
+            return number(cell, 0 if isinstance(cell, int) else self.digits)
         if cell.value is None and cell.reason:
             return Markup("n/a<sup>{}</sup>").format(reasons.index(cell.reason) + 1)
         value, low, high = (number(part, self.digits) for part in (cell.value, cell.low, cell.high))
@@ -62,12 +69,16 @@ class Table:
         columns: list[tuple[str, Sequence[object]]] = []
         for place, name in enumerate(self.header):
             cells = [row[place] for row in self.rows]
-            columns.append((name, [cell.value if isinstance(cell, Figure) else cell for cell in cells]))
+            columns.append((name, list(map(_plain, cells))))
             for part in "low", "high", "reason":
                 values = [getattr(cell, part) if isinstance(cell, Figure) else None for cell in cells]
                 if any(value is not None for value in values):
                     columns.append((f"{name} {part}", values))
         return csv_text([name for name, _ in columns], zip(*(values for _, values in columns), strict=True))
+
+
+def _plain(cell: Cell) -> object:
+    return cell.value if isinstance(cell, Figure) else "; ".join(cell) if isinstance(cell, list) else cell
 
 
 @dataclass(frozen=True)

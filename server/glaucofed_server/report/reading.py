@@ -12,7 +12,7 @@ from glaucofed_common.preferences import Preference
 from glaucofed_common.results import Curve, Figure
 
 ARMS = ("federated", "alone", "baseline", "pooled")
-GROUPS = ("gain", "curves", "subgroups", "flow", "cohort", "sets")  # the branches below a site that are not arms
+GROUPS = ("gain", "curves", "subgroups", "flow", "cohort", "sets", "preferences")  # below a site; not arms
 HEADLINES = ("auc", "dice")
 
 

@@ -1,6 +1,6 @@
 """The sections on how the models scored and learned."""
 
-from glaucofed_common.results import Curve, Figure
+from glaucofed_common.results import Curve
 from glaucofed_common.web import charts
 from glaucofed_server.report.parts import Block, Cell, Chart, Table, title
 from glaucofed_server.report.reading import ARMS, GROUPS, TaskResults
@@ -44,12 +44,12 @@ def _metrics(name: str, task: TaskResults) -> Table:
 
 def _subgroups(name: str, task: TaskResults) -> Table:
     rows: list[list[Cell]] = [
-        [path[0], title(path[2]), path[3], figure.patients, figure]
-        for path, figure in task.leaves.items()
-        if path[1] == "subgroups" and isinstance(figure, Figure)
+        [title(kind), group, *(task.figure(site, "subgroups", kind, group, "auc") for site in task.sites)]
+        for kind in task.names("subgroups")
+        for group in task.names("subgroups", kind)
     ]
-    header = ["Hospital", "By", "Group", "Patients", "AUC"]
-    return Table(f"{name}.subgroups", "The federated model in subgroups", header, rows, folded=True)
+    header = ["By", "Group", *task.sites]
+    return Table(f"{name}.subgroups", "The federated model's AUC in subgroups", header, rows, folded=True)
 
 
 def _further(name: str, task: TaskResults) -> Table:
@@ -63,6 +63,8 @@ def _further(name: str, task: TaskResults) -> Table:
         [" / ".join(map(title, path)), *(task.figure(site, *path) for site in task.sites)] for path in paths
     ]
     note = "A gain is the federated model's score less that of the model named."
+    if "attention" in task.names():
+        note += " Attention is the share of Grad-CAM heat on a place, beside a random network's and the place's area."
     return Table(f"{name}.further", "Further figures", ["Figure", *task.sites], rows, note, folded=True)
 
 

@@ -77,23 +77,33 @@ def relations(name: str, task: TaskResults) -> Block:
 
 def preferences(name: str, task: TaskResults) -> Block:
     chosen = task.preference
-    held: list[list[Cell]] = [
-        ["Matrix", f"{biomarker_title(target)}, from {biomarker_title(source)}", coefficient]
+    held = [
+        ("Matrix", f"{biomarker_title(target)}, from {biomarker_title(source)}", coefficient)
         for target, sources in chosen.matrix.items()
         for source, coefficient in sources.items()
     ]
-    for form, values in ("Training", chosen.training), ("Weight", chosen.weight):
-        held += [[form, biomarker_title(subject), value] for subject, value in values.items()]
+    for form, values in ("Weight", chosen.weight), ("Training", chosen.training):
+        held += [(form, biomarker_title(subject), value) for subject, value in values.items()]
+    held.sort(key=lambda row: -abs(row[2]))
     heading = f"Preference version {chosen.version}, which travels with the model"
     effect = EFFECTS.get(task.model, "Fall in loss")
     columns = {"form": "Form", "kept": "Kept", "effect": effect, "dice_change": "Change in Dice", "subject": "Subject"}
+    trials = [trial | {"subject": [*map(biomarker_title, trial["subject"].split(", "))]} for trial in task.preferences]
+    local: list[list[Cell]] = [
+        [site, form, gain, None if kept.value is None else _cell(bool(kept.value))]
+        for site in task.sites
+        for form in task.names("preferences")
+        if (gain := task.figure(site, "preferences", form, "gain"))
+        and (kept := task.figure(site, "preferences", form, "kept"))
+    ]
     tested: list[list[Cell]] = [[site, gain] for site in task.sites if (gain := task.figure(site, "gain", "plain"))]
     return Block(
         name,
         tables=[
-            _records(f"{name}.preferences", "Candidates, on validation patients", columns, task.preferences),
+            _records(f"{name}.preferences", "Candidates, on validation patients", columns, trials),
+            Table(f"{name}.trials", "At each hospital", ["Hospital", "Form", effect, "Used there"], local, folded=True),
             Table(f"{name}.effect", "On test patients", ["Hospital", "Gain in AUC over no preference"], tested),
-            Table(f"{name}.preference", heading, ["Form", "Subject", "Value"], held, folded=True),
+            Table(f"{name}.preference", heading, ["Form", "Subject", "Value"], held, folded=True, most=15),
         ],
     )
 
@@ -112,7 +122,7 @@ def _cell(value: Any) -> Cell:
         case {"value": _}:
             return as_figure(value)
         case list():
-            return ", ".join(map(str, value))
+            return list(map(str, value))
         case str() | int() | float() | None:
             return value
     return str(value)
