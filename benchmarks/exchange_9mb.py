@@ -4,4 +4,4 @@ from benchmarks.exchanges import NINE_MB, compare
 
 
 def run() -> dict:
-    return compare(NINE_MB, rounds=8)
+    return compare(NINE_MB, rounds=6)

@@ -18,7 +18,8 @@ from glaucofed_server.app import app as server_app
 from glaucofed_server.plans.base import Outcome
 from glaucofed_server.plans.training import train
 
-client, server = client_app, server_app
+client = client_app  # Flower looks for plain assignments
+server = server_app
 INPUTS = 16
 
 

@@ -4,4 +4,4 @@ from benchmarks.exchanges import MLP, compare
 
 
 def run() -> dict:
-    return compare(MLP, rounds=40)
+    return compare(MLP, rounds=20)

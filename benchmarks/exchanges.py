@@ -17,7 +17,7 @@ from tests.guides import ROOT
 from tests.sites import make_run, make_site
 
 MLP, NINE_MB = (20, 10), (1490, 1490)
-STOCK_ROUNDS = 4
+STOCK_ROUNDS = 3
 STOCK_APP = """
 [project]
 name = "timed"

@@ -5,6 +5,7 @@ import shlex
 import socket
 from contextlib import contextmanager
 
+import tomli_w
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -54,5 +55,5 @@ def stock_flower(folder, sites):
 
 
 def flwr_run(terminal, app, config):
-    pairs = " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
-    return terminal.run(f"flwr run {app} fed --stream --run-config {shlex.quote(pairs)}", seconds=480)
+    (terminal.folder / "config.toml").write_text(tomli_w.dumps(config))
+    return terminal.run(f"flwr run {app} fed --stream --run-config config.toml", seconds=480)

@@ -16,6 +16,7 @@ from glaucofed_common.contact import Contact
 from glaucofed_common.errors import Failure
 from glaucofed_common.files import write_file
 
+PIECE_BYTES = 2**18
 HOST_MISMATCH = 62, 64  # OpenSSL's codes for a name and an address
 
 
@@ -52,6 +53,21 @@ def make_key(path: Path) -> None:
     write_file(path, ec.generate_private_key(ec.SECP256R1()).private_bytes(*form))
 
 
+@dataclass
+class _Pieces(httpx.SyncByteStream):
+    """A time-out covers one whole write, so a model in one piece would never get through a slow line."""
+
+    content: bytes
+
+    def __iter__(self) -> Iterator[bytes]:
+        for start in range(0, len(self.content), PIECE_BYTES):
+            yield self.content[start : start + PIECE_BYTES]
+
+
+def _send_in_pieces(request: httpx.Request) -> None:
+    request.stream = _Pieces(request.content)
+
+
 def client(server: Contact) -> httpx.Client:
     """A client that trusts the server's own authority alone, and follows no redirection. It honours HTTPS_PROXY."""
     return httpx.Client(
@@ -60,6 +76,7 @@ def client(server: Contact) -> httpx.Client:
         headers={contact.VERSION_HEADER: __version__, contact.PROTOCOL_HEADER: str(PROTOCOL)},
         timeout=httpx.Timeout(2 * contact.HOLD_SECONDS, connect=10),
         limits=httpx.Limits(keepalive_expiry=30),
+        event_hooks={"request": [_send_in_pieces]},
         trust_env=not contact.is_loopback(server.host),
     )
 

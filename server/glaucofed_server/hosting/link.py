@@ -8,7 +8,7 @@ import binascii
 from base64 import b64decode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import cast
 
@@ -26,6 +26,7 @@ from flwr.supercore.constant import (
     NOOP_FEDERATION_ID,
     TaskType,
 )
+from flwr.supercore.corestate import in_memory_corestate
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
 from flwr.supercore.inflatable.inflatable_utils import inflate_object_from_contents
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor
@@ -74,6 +75,8 @@ class SuperLink:
     def __init__(self) -> None:
         from flwr.superlink.main import create_app  # slow to import, and the controller does without
 
+        # Flower allows an upload three minutes. Here the round's deadline is the limit.
+        vars(in_memory_corestate)["OBJECT_PUSH_SESSION_TTL_SECONDS"] = timedelta(days=7).total_seconds()
         self.app = create_app()
         self.app.state.enable_supernode_auth = True
         self._state = cast(InMemoryLinkState, self.app.state.linkstate_factory.state())
@@ -125,9 +128,8 @@ class SuperLink:
             for message in PushAppMessagesRequest.FromString(request).messages_list:
                 state.delete_messages({self._latest.get(message.metadata.dst_node_id, "")})
                 self._latest[message.metadata.dst_node_id] = message.metadata.message_id
-            for object_id in (
-                self._objects.store.keys() - state.message_ins_store.keys() - state.message_res_store.keys()
-            ):
+            messages = state.message_ins_store.keys() | state.message_res_store.keys()
+            for object_id in self._objects.store.keys() - messages:
                 self._objects.delete(object_id)  # this spares any that a message refers to
 
     def owes_reply(self, node: int) -> bool:

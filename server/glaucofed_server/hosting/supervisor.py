@@ -83,7 +83,9 @@ class Supervisor:
             elif code is not None:
                 self._note_death("controller", code)
                 self._end_controller()
-                if code != os.EX_TEMPFAIL and job.folder.exists():
+                if code == os.EX_TEMPFAIL:  # it lost a SuperLink that has not died, but hangs
+                    self.close()
+                elif job.folder.exists():
                     self._give_up_if_stuck(job, code)
 
     def _note_death(self, name: str, code: int) -> None:
