@@ -90,7 +90,7 @@ class EyeFacts:
     synthetic: bool  # a model learned from synthetic data
 
 
-def eye_facts(record: Record, side: str | None = None, today: date | None = None) -> list[EyeFacts]:
+def eye_facts(record: Record, side: str | None = None) -> list[EyeFacts]:
     """The facts of each of a patient's eyes, or of the one on `side`."""
     exams = followup.arrange(record.exams)
     if side and side not in set(exams["side"]):
@@ -102,7 +102,7 @@ def eye_facts(record: Record, side: str | None = None, today: date | None = None
         leading = fill_risks(leading, model, own)
         scored.append(fill_risks(unassessed(exams, ""), model, own))
     eyes = followup.summarise(exams, record.devices, leading)
-    raised = followup.alerts(eyes, record.rules, today or date.today())
+    raised = followup.alerts(eyes, record.rules, date.today())
 
     found = []
     for owner, eye in (eyes[eyes["side"] == side] if side else eyes).iterrows():

@@ -77,7 +77,7 @@ def _sections(run: RunResults) -> list[Section]:
         Section(
             "ranking",
             "Ranking",
-            "Two rows differ only where their paired comparison says so. One that shows no difference proves none.",
+            "Two rows differ only where their paired comparison says so. Where it does not, they may still differ.",
             each(studies.ranking),
         ),
         Section(

@@ -55,6 +55,8 @@ class Table:
         if isinstance(cell, list):
             more = len(cell) - MOST_NAMES
             return "; ".join(cell[:MOST_NAMES]) + (f"; and {more} more" if more > 0 else "") or number(None)
+        if isinstance(cell, float) and 0 < cell < 0.001:  # such as a p-value
+            return f"{cell:.0e}"
         if not isinstance(cell, Figure):
             return number(cell, 0 if isinstance(cell, int) else self.digits)
         if cell.value is None and cell.reason:

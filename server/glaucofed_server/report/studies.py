@@ -14,7 +14,7 @@ RANKING = {
     "name": "Set",
     "rank": "Rank",
     "auc": "AUC",
-    "paper_auc": "Balanced accuracy",
+    "paper_auc": "The paper's AUC",
     "recall": "Recall",
     "specificity": "Specificity",
     "accuracy": "Accuracy",
@@ -27,7 +27,7 @@ PAIRS = {
     "difference": "Difference in AUC",
     "p": "p",
     "p_adjusted": "p, adjusted",
-    "paper_p": "p, t-test over folds",
+    "paper_p": "The paper's p",
     "verdict": "Verdict",
 }
 EFFECTS = {"cnn_lstm": "Gain in AUC", "unet": "Gain in recall"}  # for other models it is the fall in loss
@@ -46,7 +46,9 @@ def ranking(name: str, task: TaskResults) -> Block:
     sets = task.names("sets")
     by_site: list[list[Cell]] = [[s, *(task.figure(site, "sets", s, "auc") for site in task.sites)] for s in sets]
     members = [[row["name"], ", ".join(map(biomarker_title, row.get("biomarkers", ())))] for row in ranked]
-    absent = [f"{row['name']} was not ranked: {row['reason']}" for row in task.comparison.get("not_held", ())]
+    by_size = [{"name": row["name"], **row["by_size"]} for row in ranked if row.get("by_size")]
+    sizes = {size: size for row in ranked for size in row.get("by_size") or ()}
+    absent = [f"{row['name']} was not ranked: {row['reason']}." for row in task.comparison.get("not_held", ())]
     return Block(
         name,
         [Chart(f"{name}.ranking", caption, charts.intervals(caption, marks, "AUC"))] if marks else [],
@@ -54,6 +56,7 @@ def ranking(name: str, task: TaskResults) -> Block:
             _records(f"{name}.ranking", "Ranking", RANKING, ranked),
             _records(f"{name}.pairs", "Paired comparisons", PAIRS, task.comparison.get("pairs", [])),
             Table(f"{name}.sets", "AUC per hospital", ["Set", *task.sites], by_site, folded=True),
+            _records(f"{name}.sizes", "AUC by hidden layers", {"name": "Set"} | sizes, by_size, folded=True),
             Table(f"{name}.members", "What each set holds", ["Set", "Biomarkers"], members, folded=True),
         ],
         [*absent, *task.comparison.get("notes", ())],
@@ -108,11 +111,13 @@ def preferences(name: str, task: TaskResults) -> Block:
     )
 
 
-def _records(name: str, heading: str, columns: dict[str, str], records: list[dict[str, Any]]) -> Table:
+def _records(
+    name: str, heading: str, columns: dict[str, str], records: list[dict[str, Any]], folded: bool = False
+) -> Table:
     """A table of those `columns` that any record holds."""
     keys = [key for key in columns if any(key in record for record in records)]
     rows = [[_cell(record.get(key)) for key in keys] for record in records]
-    return Table(name, heading, [columns[key] for key in keys], rows, folded=len(rows) > 12)
+    return Table(name, heading, [columns[key] for key in keys], rows, folded=folded or len(rows) > 15)
 
 
 def _cell(value: Any) -> Cell:
