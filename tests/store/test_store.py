@@ -6,9 +6,12 @@ from datetime import datetime
 
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from glaucofed_clients.records import FIXED_COLUMNS, Measurement, histories
 from glaucofed_clients.site import Site
+from glaucofed_clients.store.identities import Identities
 from glaucofed_common.errors import Failure, InputError
 from tests.ingest.files import encoded, load, noise, stored
 
@@ -113,6 +116,15 @@ def test_ids_are_never_stored_in_the_clear(site):
     assert b"MRN-4711" not in everything(site)
     assert int(site.store.exams()["draw"][0]).to_bytes(8) not in everything(site)
     assert not any(path.stat().st_mode & 0o077 for path in site.folder.rglob("*"))
+
+
+@given(st.lists(st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=40), min_size=1, max_size=4))
+def test_ids_of_any_length_and_script_are_unsealed_only_by_their_key(ids):
+    ours, theirs = Identities(b"ours", "salt"), Identities(b"theirs", "salt")
+    numbers = ours.numbers(ids)
+    pairs = list(zip(ours.seal_ids(ids, numbers), numbers.tolist(), strict=True))
+    assert [ours.unseal_id(*pair) for pair in pairs] == ids
+    assert all(theirs.unseal_id(*pair) not in ids for pair in pairs)
 
 
 def test_erasure_leaves_no_trace_but_spares_a_shared_photo(site):

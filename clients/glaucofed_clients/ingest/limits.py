@@ -12,6 +12,7 @@ JSON_BYTES = 256 * MIB  # a bundle, or one line of NDJSON
 DICOM_BYTES = 256 * MIB
 XML_BYTES = 16 * MIB
 LINE_BYTES = MIB  # of a table's first lines
+ID_LENGTH = 256
 COLUMNS = 5_000
 DEPTH = 64  # of XML, JSON and DICOM reports
 TITLE_ROWS = 50  # above a table's header

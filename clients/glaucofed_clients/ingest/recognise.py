@@ -145,6 +145,8 @@ def draft_source(source: Source, table: Table, vocabulary: Vocabulary, data: Pat
 
 def _doubt(match: Match, table: Table) -> str | None:
     """Why a column is not what its header suggests."""
+    if match.name not in ("sex", *IMAGES, "field_md", "field_psd"):
+        return None
     cells = {plain_code(cell) for cell in table.column(match.place).head(2000).dropna().unique()} - set(MISSING)
     if match.name == "sex" and not cells <= set(WORDS["sex"]):
         return 'say what its codes mean, as in values = { 1 = "female", 2 = "male" }'

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from glaucofed_clients.checks.values import SetAside
+from glaucofed_clients.ingest import limits
 from glaucofed_clients.ingest.columns import WORDS, ColumnReader, used_places
 from glaucofed_clients.ingest.dates import whole_years
 from glaucofed_clients.ingest.photos import locate
@@ -153,6 +154,8 @@ def _patient_ids(reader: ColumnReader, texts: pd.Series) -> pd.Series:
     """Ids are text, and keep their leading zeros. What a spreadsheet adds to them is taken off."""
     if texts.str.fullmatch(r"[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]+").any():
         reader.fail(f"a spreadsheet has rounded ids in '{reader.title}' (1.2E+11); export that column as text")
+    if texts.str.len().max() > limits.ID_LENGTH:
+        reader.fail(f"a cell of '{reader.title}' is over the limit of {limits.ID_LENGTH} characters for an id")
     dressed = r"""^(?:([0-9]+)[.,]0|'([0-9]+)|="(.+)")$"""
     if texts.str.fullmatch(dressed).any():
         texts = texts.str.replace(dressed, r"\1\2\3", regex=True)

@@ -53,14 +53,13 @@ def share_splits(
     roles = [role for role in VIEWS if role in parts.fields]
     if not roles and not copies:
         return {}, []
-    patients = identities.numbers(parts.clinic_ids)
+    own_draws = identities.draws(parts.clinic_ids)
+    patients = identities.numbers_of(own_draws)
     owner = patients[parts.patient]
     holders = {role: dict(db.execute(f"SELECT {role}, patient FROM parts WHERE {role} NOT NULL")) for role in roles}
     involved = np.arange(len(parts)) if roles else np.concatenate(copies)
     places = np.unique(parts.patient[involved])
-    new = dict(
-        zip(patients[places].tolist(), identities.draws(parts.clinic_ids[p] for p in places).tolist(), strict=True)
-    )
+    new = dict(zip(patients[places].tolist(), own_draws[places].tolist(), strict=True))
     kin = Kinship(_stored_draws(db, identities, {*new, *(p for held in holders.values() for p in held.values())}), new)
     findings = []
     if copies:

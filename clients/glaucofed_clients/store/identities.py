@@ -1,8 +1,13 @@
-"""From a clinic's patient id to what the store keeps: a pseudonym, the id encrypted, and a draw for the splits."""
+"""From a clinic's patient id to what the store keeps: a draw for the splits, a pseudonym, and the id encrypted.
+
+The draw is a hash of the id under the site's salt. The pseudonym is AES of the draw under the site's key. The id is
+encrypted in counter mode with its pseudonym as the nonce, as in SIV. All three take a whole column at once.
+"""
 
 import hashlib
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from unicodedata import normalize
 
 import numpy as np
@@ -11,51 +16,66 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from glaucofed_common.messages import Array
 
-NONCE = 12
 ANONYMOUS = "\0"  # starts the stand-in id of a row that came without one
+_NONCE, _BLOCK = 12, 16  # bytes
 _63_BITS = 2**63 - 1
 
 
 class Identities:
     def __init__(self, key: bytes, salt: str) -> None:
-        naming, sealing, hiding, check = (
+        self._naming_key, self._id_key, self._veil_key, self._digest_key, sealing, check = (
             hashlib.blake2b(key=key, person=use, digest_size=32).digest()
-            for use in (b"pseudonym", b"clinic id", b"draw", b"check")
+            for use in (b"name", b"id", b"draw", b"pseudonym", b"clinic id", b"check")
         )
-        self._naming_key, self._salt = naming, hashlib.sha256(salt.encode()).digest()
+        self._salt = hashlib.sha256(salt.encode()).digest()
         self._sealer = AESGCM(sealing)
-        self._hider = Cipher(algorithms.AES(hiding), modes.ECB())
         self.key_check = check.hex()
 
-    def numbers(self, clinic_ids: Iterable[str]) -> Array:
-        """The keyed pseudonyms, as (ids,) int64. Letter case and spaces around an id do not count."""
-        return _hashes(clinic_ids, self._naming_key)
-
     def draws(self, clinic_ids: Iterable[str]) -> Array:
-        """(ids,) int64. They follow from the salt and not from the key, so a simulation repeats."""
-        return _hashes(clinic_ids, self._salt)
+        """(ids,) int64, whatever the key, so that a simulation repeats. Case and spaces around an id do not count."""
+        plain = map(str.casefold, map(str.strip, map(partial(normalize, "NFKC"), clinic_ids)))
+        start, digests = hashlib.blake2s(key=self._salt, digest_size=8).copy, bytearray()
+        for text in map(str.encode, plain):
+            state = start()
+            state.update(text)
+            digests += state.digest()
+        return np.asarray(np.frombuffer(digests, "<i8") & _63_BITS)
+
+    def numbers(self, clinic_ids: Iterable[str]) -> Array:
+        """The keyed pseudonyms, as (ids,) int64."""
+        return self.numbers_of(self.draws(clinic_ids))
+
+    def numbers_of(self, draws: Array) -> Array:
+        return _keyed(self._naming_key, draws)
 
     def veil(self, numbers: Array) -> Array:
         """What a stored draw is XORed with. A bare draw would let someone without the key test guesses of an id."""
-        blocks = np.repeat(numbers.astype("<i8"), 2).tobytes()
-        return np.asarray(np.frombuffer(self._hider.encryptor().update(blocks), "<i8")[::2] & _63_BITS)
+        return _keyed(self._veil_key, numbers)
 
-    def seal_ids(self, clinic_ids: Sequence[str]) -> Iterator[bytearray]:
-        nonces, encrypt = bytearray(secrets.token_bytes(NONCE * len(clinic_ids))), self._sealer.encrypt
-        for start, clinic_id in zip(range(0, len(nonces), NONCE), clinic_ids, strict=True):
-            nonce = nonces[start : start + NONCE]
-            yield nonce + encrypt(nonce, clinic_id.encode(), None)
+    def seal_ids(self, clinic_ids: Sequence[str], numbers: Array) -> Array:
+        """(ids,) bytes objects, padded to one length."""
+        text = np.array([clinic_id.encode() for clinic_id in clinic_ids], dtype=bytes)
+        blocks = -(-text.itemsize // _BLOCK)
+        counters = np.empty((len(text), blocks, 2), ">i8")
+        counters[..., 0], counters[..., 1] = numbers[:, None], np.arange(blocks)
+        stream = np.frombuffer(_encrypt_blocks(self._id_key, counters), np.uint8)
+        sealed = text.astype(f"S{blocks * _BLOCK}").view(np.uint8) ^ stream
+        return np.asarray(sealed.view(f"V{blocks * _BLOCK}").astype(object))
+
+    def unseal_id(self, sealed: bytes, number: int) -> str:
+        cipher = Cipher(algorithms.AES(self._id_key), modes.CTR(number.to_bytes(8) + bytes(8)))
+        return cipher.decryptor().update(sealed).rstrip(b"\0").decode(errors="replace")
 
     def seal(self, content: bytes) -> bytes:
-        nonce = secrets.token_bytes(NONCE)
+        nonce = secrets.token_bytes(_NONCE)
         return nonce + self._sealer.encrypt(nonce, content, None)
 
     def unseal(self, sealed: bytes) -> bytes:
-        return self._sealer.decrypt(sealed[:NONCE], sealed[NONCE:], None)
+        return self._sealer.decrypt(sealed[:_NONCE], sealed[_NONCE:], None)
 
     def digest(self, content: bytes) -> bytes:
         """16 bytes that tell contents apart, and say nothing of them to someone without the key."""
-        return hashlib.blake2b(content, key=self._naming_key, digest_size=16).digest()
+        return hashlib.blake2b(content, key=self._digest_key, digest_size=16).digest()
 
 
 def pseudonym_text(number: int) -> str:
@@ -71,10 +91,10 @@ def pseudonym_number(pseudonym: str) -> int:
     return number if 0 <= number <= _63_BITS else -1
 
 
-def _hashes(texts: Iterable[str], key: bytes) -> Array:
-    keyed, digests = hashlib.blake2s(key=key, digest_size=8), bytearray()
-    for text in texts:
-        state = keyed.copy()
-        state.update(normalize("NFKC", text).strip().casefold().encode())
-        digests += state.digest()
-    return np.asarray(np.frombuffer(digests, "<i8") & _63_BITS)
+def _encrypt_blocks(key: bytes, blocks: Array) -> bytes:
+    return Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(blocks.tobytes())
+
+
+def _keyed(key: bytes, values: Array) -> Array:
+    """A pseudorandom 63-bit number for each of (n,) int64."""
+    return np.asarray(np.frombuffer(_encrypt_blocks(key, np.repeat(values.astype("<i8"), 2)), "<i8")[::2] & _63_BITS)

@@ -1,10 +1,10 @@
 """Rows on their way into the store, as columns, and the statement that writes them."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ EYES = (None, "right", "left")  # by their code in the store
 SEXES = ("female", "male")
 OWN_FIELDS = ("day", *LABELS, "sex", *IMAGES)  # every other field is a biomarker
 KEY = ("patient", "eye", "axis", "visit")  # names an examination
-CHUNK = 50_000
+CHUNK = 2_000
 
 # Sources are known by a keyed hash of their name, which is never negative.
 SITE, DEVICES, DERIVED, CLINIC = -1, -2, -3, -4
@@ -87,15 +87,23 @@ def upsert(db: sqlite3.Connection, keys: Mapping[str, Array], fields: Mapping[st
         zip(columns, fields.values(), strict=True)
     )
     statement = (
-        f"INSERT INTO parts ({', '.join([*fixed, *bound])}) "
-        f"VALUES ({', '.join([*map(str, fixed.values()), *'?' * len(bound)])}) "
+        f"INSERT INTO parts ({', '.join([*fixed, *bound])}) VALUES {{}} "
         f"ON CONFLICT ({', '.join(KEY)}, origin) DO UPDATE SET {', '.join(changes)}"
     )
-    order = np.lexsort([keys[name] for name in reversed(KEY)])  # the index then grows at its end
-    for rows in _chunks(list(bound.values()), order):
-        db.executemany(statement, rows)
+    row = f"({', '.join([*map(str, fixed.values()), *'?' * len(bound)])})"
+    order = np.lexsort([keys[name] for name in reversed(KEY) if name not in fixed])  # the index then grows at its end
+    insert(db, statement, row, list(bound.values()), order)
 
 
-def _chunks(columns: list[Array], order: Array) -> Iterator[Iterator[tuple[Any, ...]]]:
+def insert(db: sqlite3.Connection, statement: str, row: str, columns: Sequence[Array], order: Array) -> None:
+    """Run `statement` on the rows of `columns` in `order`, with many a `row` for its `{}`: that halves the time."""
+    many = max(1, min(100, 10_000 // len(columns)))
     for start in range(0, len(order), CHUNK):
-        yield zip(*(column[order[start : start + CHUNK]].tolist() for column in columns), strict=True)
+        chosen = order[start : start + CHUNK]
+        cells = np.empty((len(chosen), len(columns)), dtype=object)
+        for place, column in enumerate(columns):
+            cells[:, place] = column[chosen]
+        whole = len(chosen) // many * many
+        if whole:
+            db.executemany(statement.format(", ".join([row] * many)), cells[:whole].reshape(whole // many, -1).tolist())
+        db.executemany(statement.format(row), cells[whole:].tolist())

@@ -106,8 +106,13 @@ class Store:
 
     def clinic_id(self, patient: str) -> str | None:
         """For the clinic page and local exports only. None for an unknown patient, or one who came without an id."""
-        sealed = self._one("SELECT clinic_id FROM patients WHERE id = ?", pseudonym_number(patient))
-        clinic_id = self.identities.unseal(sealed).decode() if sealed else ANONYMOUS
+        number = pseudonym_number(patient)
+        sealed = self._one("SELECT clinic_id FROM patients WHERE id = ?", number)
+        if sealed is None:
+            return None
+        clinic_id = self.identities.unseal_id(sealed, number)
+        if self.pseudonym(clinic_id) != pseudonym_text(number):
+            raise Failure(f"{self._database.path}: the id of patient {patient} is damaged; restore it from a backup")
         return None if clinic_id.startswith(ANONYMOUS) else clinic_id
 
     def note(self, key: str) -> Any:

@@ -11,7 +11,18 @@ from glaucofed_clients.checks.findings import Finding
 from glaucofed_clients.images import Picture
 from glaucofed_clients.records import IMAGES
 from glaucofed_clients.store.identities import Identities, pseudonym_text
-from glaucofed_clients.store.parts import DERIVED, KEY, OWN_FIELDS, Parts, Reach, column_name, present, upsert
+from glaucofed_clients.store.parts import (
+    CHUNK,
+    DERIVED,
+    KEY,
+    OWN_FIELDS,
+    Parts,
+    Reach,
+    column_name,
+    insert,
+    present,
+    upsert,
+)
 from glaucofed_clients.store.reading import stored_biomarkers
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.errors import InputError
@@ -34,13 +45,13 @@ def add_pictures(db: sqlite3.Connection, pictures: Iterable[Picture]) -> None:
 
 def add_patients(db: sqlite3.Connection, identities: Identities, parts: Parts) -> Array:
     """Add those that are new. Gives the pseudonym of each of `parts.clinic_ids`, as a number."""
-    numbers = identities.numbers(parts.clinic_ids)
+    draws = identities.draws(parts.clinic_ids)
+    numbers = identities.numbers_of(draws)
+    chunks = [slice(start, start + CHUNK) for start in range(0, len(numbers), CHUNK)]
+    sealed = np.concatenate([identities.seal_ids(parts.clinic_ids[chunk], numbers[chunk]) for chunk in chunks])
     used = np.flatnonzero(np.bincount(parts.patient, minlength=len(numbers)))
-    used = used[np.argsort(numbers[used])]
-    ids = [parts.clinic_ids[place] for place in used.tolist()]
-    draws = identities.draws(ids) ^ identities.veil(numbers[used])
-    rows = zip(numbers[used].tolist(), identities.seal_ids(ids), draws.tolist(), strict=True)
-    db.executemany("INSERT OR IGNORE INTO patients VALUES (?, ?, ?, NULL)", rows)
+    columns = [numbers, sealed, draws ^ identities.veil(numbers)]
+    insert(db, "INSERT OR IGNORE INTO patients VALUES {}", "(?, ?, ?, NULL)", columns, used[np.argsort(numbers[used])])
     return numbers
 
 
