@@ -13,7 +13,8 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.timing import real_data
 from glaucofed.simulation.grid import run_in_process
 from glaucofed_clients.assess import assess
-from glaucofed_clients.ingest import import_file, read_exams
+from glaucofed_clients.checks.leaks import leaking_columns
+from glaucofed_clients.ingest import import_file
 from glaucofed_clients.site import Site
 from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.modelfolder import Model, load_model
@@ -39,11 +40,12 @@ def public_site(folder: Path, name: str, salt: str | None = None) -> Site:
     return site
 
 
-def public_table(name: str) -> DataFrame:
-    """A hospital's labelled rows, with the columns that `table_site` takes."""
-    with read_exams(EXAMPLES / f"{name}.toml", real_data()) as exams:
-        columns = [column for column in exams if column in (*CATALOGUE, "patient", "eye", "label")]
-        return exams.loc[exams["label"].notna(), columns]
+def table_of(site: Site) -> DataFrame:
+    """A site's labelled rows, as `table_site` takes them. A column whose presence gives the label away is left out."""
+    exams = site.exams().dropna(subset="label")
+    names = [column for column in exams if column in CATALOGUE]
+    names = sorted({*names} - {*leaking_columns(exams, names)})
+    return exams[["eye", "label", *names]].assign(patient="p" + exams["draw"].astype(str))
 
 
 def table_site(folder: Path, name: str, table: DataFrame) -> Site:

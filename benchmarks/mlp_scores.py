@@ -23,7 +23,7 @@ from benchmarks.consortia import (
     auc,
     make_run,
     public_site,
-    public_table,
+    table_of,
     table_site,
     train,
     workspace,
@@ -69,15 +69,13 @@ def unseen() -> dict:
         for name in HOSPITALS:
             others = [site for site in sites if site.name != name]
             scores[name] = {
-                key: round(auc(train(others, preferences=on, **PUBLISHED_ONLY).model, _unleaked(name)), 3)
+                key: round(
+                    auc(train(others, preferences=on, **PUBLISHED_ONLY).model, table_of(sites[HOSPITALS.index(name)])),
+                    3,
+                )
                 for key, on in (("auc", True), ("preferences_off", False))
             }
     return scores
-
-
-def _unleaked(name: str) -> DataFrame:
-    """At papila the field was recorded almost only for glaucoma, which would flatter any model that reads it."""
-    return public_table(name).drop(columns=["field_md"] if name == "papila" else [])
 
 
 def ten(*names: str, draws: int = 20) -> dict:
@@ -85,7 +83,7 @@ def ten(*names: str, draws: int = 20) -> dict:
     with workspace() as folder:
         whole = [public_site(folder, name) for name in HOSPITALS]
         for name in names or HOSPITALS:
-            table, rng, rows = _unleaked(name), np.random.default_rng(0), []
+            table, rng, rows = table_of(whole[HOSPITALS.index(name)]), np.random.default_rng(0), []
             while len(rows) < draws:
                 kept = table["patient"].isin(rng.choice(table["patient"].unique(), 10, replace=False))
                 if table["label"][kept].nunique() == 2:

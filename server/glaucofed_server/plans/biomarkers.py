@@ -133,7 +133,7 @@ def _changed(parameters: Mapping[str, Parameter], before: Arrays, after: Arrays,
         for name, part in parameters.items()
         if part.axes
     ]
-    return np.any([flags.reshape(len(flags), -1).any(axis=1) for flags in moved], axis=0) | (not moved)
+    return np.asarray(np.any([flags.reshape(len(flags), -1).any(axis=1) for flags in moved], axis=0) | (not moved))
 
 
 def _task(consortium: Consortium) -> BiomarkerTask:

@@ -19,11 +19,11 @@ class Optimiser:
 
     @torch.no_grad()
     def step(self, gradient: Tensor) -> None:
-        tensors = [self.weights], [gradient], [self._first]
+        weights, gradients, first, second = [self.weights], [gradient], [self._first], [self._second]
         common: dict[str, Any] = {"lr": self.rate, "weight_decay": 0.0, "maximize": False, "foreach": False}
         if self.name == "sgd":
-            sgd([self.weights], [gradient], [self._first], **SGD, **common)
+            sgd(weights, gradients, [*first], **SGD, **common)
         elif self.name == "adam":
-            adam(*tensors, [self._second], [], [self._steps], amsgrad=False, **ADAM, **common)
+            adam(weights, gradients, first, second, [], [self._steps], amsgrad=False, **ADAM, **common)
         else:
-            radam(*tensors, [self._second], [self._steps], **ADAM, **common)
+            radam(weights, gradients, first, second, [self._steps], **ADAM, **common)

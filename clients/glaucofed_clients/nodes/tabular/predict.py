@@ -11,7 +11,6 @@ from glaucofed_common.modelfolder import Model
 from glaucofed_common.settings.biomarkers import BiomarkerTask
 
 ROWS_AT_ONCE = 50_000
-GENERAL = ("demographic", "systemic")
 
 
 def predict(model: Model, exams: DataFrame) -> DataFrame:
@@ -21,7 +20,7 @@ def predict(model: Model, exams: DataFrame) -> DataFrame:
     logits = scoring.log_odds(model, table.values) if mlp else _network_log_odds(model, table)
 
     present = ~np.isnan(table.values)
-    ocular = [name not in CATALOGUE or CATALOGUE[name].category not in GENERAL for name in names]
+    ocular = [name not in CATALOGUE or CATALOGUE[name].ocular for name in names]
     listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
     note = np.select(
         [~present.any(axis=1), ~present[:, ocular].any(axis=1)],
@@ -47,8 +46,8 @@ def _network_log_odds(model: Model, table: Table) -> Array:
     logits = np.empty(len(values))
     for rows in table.series(task.visits > 1, ROWS_AT_ONCE):
         valid = rows != PADDING
-        shown = (array[rows[None]] * valid[..., None] for array in (values, present))
+        fed, shown = (array[rows[None]] * valid[..., None] for array in (values, present))
         with torch.no_grad():
-            output = network.forward(weights, batch_of(table, rows, next(shown), next(shown), device()), None)
+            output = network.forward(weights, batch_of(table, rows, fed, shown, device()), None)
         logits[rows[valid]] = output.logits[0].cpu().numpy()[valid]
     return scoring.adapted(model.weights, logits, table.values)

@@ -45,7 +45,7 @@ class Study:
 
     def held(self) -> "Study":
         """This study without the biomarkers that no row has."""
-        table, held = self.table, ~np.isnan(self.table.values).all(axis=0)
+        table, held = self.table, np.asarray(~np.isnan(self.table.values).all(axis=0))
         table = Table(table.exams, tuple(compress(table.names, held)), table.values[:, held])
         return replace(self, table=table, allowed=self.allowed[..., held])
 
@@ -114,7 +114,7 @@ class Study:
 def behind(counts: ArrayLike) -> Array:
     """The patients to declare for each member's sum. `counts` is (members, 2, ...), of the two kinds in `counted`."""
     inside, outside = np.swapaxes(counts, 0, 1)
-    return np.where(outside > 0, np.minimum(inside, outside), inside)
+    return np.asarray(np.where(outside > 0, np.minimum(inside, outside), inside))
 
 
 def divide(table: Table, layout: Layout, site: str, least: int, *, private: bool = False) -> Study:
