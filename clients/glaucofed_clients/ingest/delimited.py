@@ -32,7 +32,7 @@ def read_delimited(path: Path, source: Source, score: Score, choose: Choose) -> 
     encoding = "utf-8-sig" if source.encoding == "utf-8" else source.encoding
     try:
         top = _first_lines(path, encoding)
-        layouts = [_layout(top, delimiter, score, source.header_rows) for delimiter in DELIMITERS]
+        layouts = [_layout(path, top, delimiter, score, source.header_rows) for delimiter in DELIMITERS]
         layout = max(layouts, key=lambda layout: (score(layout.header), len(layout.header.names)))
         places = choose(layout.header)
         try:
@@ -56,12 +56,13 @@ def _first_lines(path: Path, encoding: str) -> str:
     return "".join(lines)
 
 
-def _layout(top: str, delimiter: str, score: Score, header_rows: int | None) -> Layout:
+def _layout(path: Path, top: str, delimiter: str, score: Score, header_rows: int | None) -> Layout:
     reader = csv.reader(io.StringIO(top, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [(row[: limits.COLUMNS + 1], reader.line_num) for row in reader]
+        rows = [(row, reader.line_num) for row in reader]
     except csv.Error:
         rows = []
+    limits.check_columns(path, max((len(row) for row, _ in rows), default=0))
     header = find_header([row for row, _ in rows], score, header_rows)
     return Layout(delimiter, header, rows[min(header.start, len(rows)) - 1][1] if rows else 0)
 

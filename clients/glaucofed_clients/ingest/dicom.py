@@ -52,7 +52,7 @@ def _opened(path: Path) -> Iterator[Dataset]:
 def _check_whole(file: Dataset, path: Path) -> None:
     """pydicom takes a file that was cut short for one that ends there."""
     last: Any = file.get_item(max(file.keys()), keep_deferred=True)
-    if last.is_raw and last.length != 0xFFFFFFFF and abs(last.value_tell + last.length - path.stat().st_size) > 1:
+    if last.is_raw and last.length != 0xFFFFFFFF and last.value_tell + last.length != path.stat().st_size:
         raise EOFError
 
 
@@ -108,9 +108,8 @@ def _percent(item: Dataset, count: str, trials: str, estimate: str | None = None
 def _perimetry(file: Dataset, eye: str | None) -> Record:
     normals, catches = _item(file, "ResultsNormalsSequence"), _item(file, "VisualFieldCatchTrialSequence")
     fixation = _item(file, "FixationSequence")
-    indices = [
-        _item(index, "DataObservationSequence") for index in file.get("VisualFieldGlobalResultsIndexSequence") or ()
-    ]
+    results = file.get("VisualFieldGlobalResultsIndexSequence") or ()
+    indices = [index for result in results for index in result.get("DataObservationSequence") or ()]
     points = [
         (point.VisualFieldTestPointXCoordinate, point.VisualFieldTestPointYCoordinate, _sensitivity(point))
         for point in file.get("VisualFieldTestPointSequence") or ()

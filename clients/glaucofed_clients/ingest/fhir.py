@@ -147,7 +147,7 @@ class _Reader:
                 raise InputError(f"{where}: {meanings[0][0]} must come as a valueQuantity")
             elif meanings and quantity and quantity.get("value") is not None:
                 name = meanings[0][0]
-                sides = [*(side for _, side in meanings), *self.sides(observation)]
+                sides = [*(side for _, side in meanings), *self.sides(observation, where)]
                 eye = one_eye(sides, where) if self.known[name].ocular else None
                 record = self.person(observation, where) | {"eye": eye, "date": time}
                 records.append((time, record | {name: self.value(quantity, name, where)}))
@@ -163,16 +163,17 @@ class _Reader:
             raise InputError(f"{where}: {name} {given}; give it in {' or '.join(units.alternatives(wanted))}")
         return round(float(quantity["value"]) * factor, 10)
 
-    def sides(self, observation: Json) -> Iterator[str | None]:
+    def sides(self, observation: Json, where: str) -> Iterator[str | None]:
         """What the body site says, be it a code or a BodyStructure."""
         site = observation.get("bodySite") or {}
         concepts = [site]
-        for extension in [*(site.get("extension") or ()), *(observation.get("extension") or ())]:
-            if "valueReference" in extension and extension.get("url", "").lower().endswith("bodysite"):
-                structure = self.resolve(extension["valueReference"], observation)
-                concepts += [structure.get("location"), *(structure.get("locationQualifier") or ())]
-                if not structure:
-                    raise InputError("an Observation's BodyStructure, which names its eye, is not among the files")
+        beside = [one for one in observation.get("extension") or () if "bodysite" in one.get("url", "").lower()]
+        for extension in [*(site.get("extension") or ()), *beside]:
+            structure = self.resolve(extension.get("valueReference"), observation)
+            if "valueReference" in extension and not structure:
+                raise InputError(f"{where}: the BodyStructure that names its eye is not among the files")
+            concepts += [extension.get("valueCodeableConcept"), structure.get("location")]
+            concepts += structure.get("locationQualifier") or ()
         return (_SIDES.get(str(coding.get("code"))) for concept in concepts for coding in _codings(concept))
 
     def person(self, observation: Json, where: str) -> Record:

@@ -18,6 +18,11 @@ DEPTH = 64  # of XML, JSON and DICOM reports
 TITLE_ROWS = 50  # above a table's header
 
 
+def check_columns(path: Path, count: int) -> None:
+    if count > COLUMNS:
+        raise InputError(f"{path}: {count:,} columns is over the limit of {COLUMNS:,}; export fewer")
+
+
 def check_size(path: Path, limit: int) -> None:
     if not path.is_file():
         raise InputError(f"{path}: there is no such file")

@@ -8,7 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from glaucofed_clients.ingest import limits
 from glaucofed_clients.ingest.headers import Header
 from glaucofed_common.errors import InputError
 
@@ -57,8 +56,6 @@ def text_batch(rows: Sequence[Sequence[str]], width: int) -> pa.RecordBatch:
 
 def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places: Sequence[int]) -> Table:
     """The chosen columns, less the rows that are blank, repeat the header, or sum up at the end."""
-    if len(header.names) > limits.COLUMNS:
-        raise InputError(f"{path}: {len(header.names):,} columns is over the limit of {limits.COLUMNS:,}")
     kept, count, places = [], 0, list(dict.fromkeys([0, *places]))
     for batch in batches:
         columns = {place: _stripped(batch.column(place)) for place in places}

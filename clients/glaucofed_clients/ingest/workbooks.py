@@ -41,6 +41,7 @@ def read_workbook(path: Path, source: Source, score: Score, choose: Choose) -> T
             ]
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
         raise InputError(f"{path}: not a workbook, or a damaged or locked one ({error}); save it again") from None
+    limits.check_columns(path, max((sheet.width for sheet in sheets), default=0))
     headers = {sheet.name: find_header(_top(sheet), score, source.header_rows) for sheet in sheets}
     sheets.sort(key=lambda sheet: -score(headers[sheet.name]))
     if not sheets:
