@@ -9,7 +9,7 @@ from glaucofed_clients.nodes.heldout import kept_scores
 from glaucofed_clients.nodes.tabular.node import TabularNode
 from glaucofed_clients.nodes.tabular.predict import predict
 from glaucofed_common import scoring, splits
-from glaucofed_common.errors import Failure
+from glaucofed_common.errors import Failure, InputError
 from tests.sites import make_run, make_site
 from tests.tabular.builders import eyes
 from tests.tabular.runs import TASK, run
@@ -167,7 +167,7 @@ def test_each_node_reads_its_own_categories(tmp_path):
         for number, settings in enumerate([{}, {"node": "vessel"}, {"biomarkers": ["pressure", "field_md"]}])
     ]
     assert chosen == [("iop", "octa_macular_density"), ("octa_macular_density",), ("iop",)]
-    with pytest.raises(Failure, match="biomarkers: 'iopp' is not known; did you mean 'iop'"):
+    with pytest.raises(InputError, match="biomarkers: 'iopp' is not known; did you mean 'iop'"):
         run(tmp_path / "wrong", sites, {"biomarkers": ["iopp"]})
 
 

@@ -8,6 +8,8 @@ import torch
 
 from glaucofed_common.models.network import Batch, Output, Parameter, Weights
 
+PACE = 5.0  # at the pace of the linear path, the layers would learn no interaction in ten rounds
+
 
 @dataclass(frozen=True)
 class Mlp:
@@ -18,10 +20,10 @@ class Mlp:
     def parameters(self, rng: np.random.Generator) -> dict[str, Parameter]:
         parameters = {}
         for layer, (before, after) in enumerate(pairwise((self.inputs, *self.hidden, 1))):
-            spread = 0.0 if self.starts_silent and layer == len(self.hidden) else before**-0.5
+            spread = 0.0 if self.starts_silent and layer == len(self.hidden) else (2 / before) ** 0.5
             weight = rng.normal(0, spread, (before, after))
-            parameters[f"layer{layer}.weight"] = Parameter(weight, axes=(0,) if layer == 0 else ())
-            parameters[f"layer{layer}.bias"] = Parameter(np.full(after, 0.1 * bool(spread)), decay=0)
+            parameters[f"layer{layer}.weight"] = Parameter(weight, axes=(0,) if layer == 0 else (), pace=PACE)
+            parameters[f"layer{layer}.bias"] = Parameter(np.full(after, 0.1 * bool(spread)), decay=0, pace=PACE)
         return parameters
 
     def forward(self, weights: Weights, batch: Batch, generator: torch.Generator | None) -> Output:

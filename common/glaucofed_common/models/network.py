@@ -26,6 +26,7 @@ class Parameter:
     initial: Array  # for one member
     axes: tuple[int, ...] = ()  # those that run over biomarkers: their entries are averaged among the holders only
     decay: float = 1.0  # its share of the task's `prior`; 0 for a bias
+    pace: float = 1.0  # its multiple of the learning rate under SGD
 
     def spread(self, values: Array) -> Array:
         """(members, biomarkers) laid along this tensor's biomarker axes; its other axes have length 1.

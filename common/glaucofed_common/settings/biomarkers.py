@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from glaucofed_common.models.network import Network
 
 DIFFERENCE = "_right_minus_left"
+MOST_INPUTS = 256
 VASCULAR = ("octa", "vessel")
 Form = Literal["matrix", "training", "weight", "together"]
 
@@ -62,7 +63,12 @@ class BiomarkerTask(Task):
         ):
             for name in sorted(set(names) - valid):
                 raise InputError(f"task '{self.name}': {key}: '{name}' is not known; {suggest(name, sorted(valid))}")
-        return self.among(held)
+        inputs = self.among(held)
+        if len(inputs) > MOST_INPUTS:
+            raise InputError(
+                f"task '{self.name}': biomarkers: the sites hold {len(inputs)}; name at most {MOST_INPUTS}"
+            )
+        return inputs
 
     def among(self, held: Mapping[str, Biomarker]) -> tuple[str, ...]:
         chosen = sorted(name for name, biomarker in held.items() if self._reads(name, biomarker.category))

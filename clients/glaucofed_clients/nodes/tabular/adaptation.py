@@ -14,8 +14,9 @@ from glaucofed_common.scoring import EFFECTS, MEAN, OFFSET, SD, SLOPE, standardi
 SLOPES = np.array([1.0, 0.5, 0.5, 0.0])
 SLOPE_DEVIATIONS = np.array([0.3, 0.3, 0.4, 0.01])
 EFFECT_DEVIATIONS = np.array([0.3, 1.1, 2.2, 2.0])  # of the site's own effects, as the length of their vector
-TEMPER = 0.5  # the held-out loss flatters the global model, which has trained on these patients
-CAUTION = 4.0  # against leaving the global model, per biomarker that each patient would have to pin down
+TEMPER = 0.5  # the held-out losses are noisy, so they count half
+FLATTERY = 2.0  # the held-out loss favours the global model, which has trained on these patients
+CAUTION = 6.0  # against leaving the global model, per biomarker that each patient would have to pin down
 OFFSET_DEVIATIONS = np.array([0.7, 1.5, 1.5, 2.0])
 
 
@@ -59,7 +60,7 @@ def adapt(study: Study, member: int, logits: Array, factors: Array) -> Arrays:
     fits = regression.fit()
     losses = cross_entropy(expected + (regression.held_out(fits, table.patient[rows]) * x).sum(-1), labels) @ weights
     fits[:, 1] += SLOPES
-    doubt = TEMPER * losses + CAUTION * (1 - SLOPES) * local.used.sum() / table.patients(rows)
+    doubt = TEMPER * losses + (1 - SLOPES) * (CAUTION * local.used.sum() / table.patients(rows) - FLATTERY)
     fit = np.average(fits, axis=0, weights=np.exp(doubt.min() - doubt))
     offset, slope = fit[0] + (1 - fit[1]) * centre, fit[1]
     effects = np.zeros(len(table.names))

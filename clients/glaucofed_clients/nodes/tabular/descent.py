@@ -100,6 +100,7 @@ class Trainer:
         task, layout = self.task, self.setup.layout
         start = self.flatten(weights)
         decay = self._decay()
+        pace = self.flatten({name: np.full(1, part.pace) for name, part in self.parameters.items()})
         flat = start.clone().requires_grad_()
         optimiser = Optimiser(task.local_optimiser, flat, task.learning_rate * self.rate(number))
         generator = torch.Generator(device()).manual_seed(int(rng.integers(2**63)))
@@ -112,8 +113,8 @@ class Trainer:
             (gradient,) = torch.autograd.grad(total, flat)
             with torch.no_grad():
                 gradient /= (gradient.norm(dim=1, keepdim=True) / LONGEST_GRADIENT).clamp(min=1)
-                gradient.addcmul_(decay, flat)
-                optimiser.step(gradient.add_(flat - start, alpha=task.proximal) if task.proximal else gradient)
+                gradient.addcmul_(decay, flat).add_(flat - start, alpha=task.proximal)
+                optimiser.step(gradient * pace)
             losses.append(verdict[layout.members - 1].item())
         trained = self.arrays(flat)
         trained[INTERCEPT] = trained[INTERCEPT] + intercept.shift.cpu().numpy()

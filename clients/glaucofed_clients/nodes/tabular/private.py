@@ -18,6 +18,7 @@ from glaucofed_clients.privacy import Mechanism
 from glaucofed_clients.site import Site
 from glaucofed_common.messages import Array, Instruction, Sum
 from glaucofed_common.models.hardware import device
+from glaucofed_common.models.network import Output
 from glaucofed_common.scoring import standardise
 from glaucofed_common.stack import Forms
 
@@ -55,7 +56,8 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, column
             lesson = _lesson(trainer, chosen, layout.variants[variant], rng)
             copies = flat.detach().expand(len(chosen), -1).clone().requires_grad_()
             output = trainer.network.forward(trainer.unflatten(copies), lesson.batch, generator)
-            _, total = loss(task, output, lesson, copies.new_zeros(len(copies)))
+            # a further loss would use up the clipped norm, so only the verdict trains
+            _, total = loss(task, Output(output.logits), lesson, copies.new_zeros(len(copies)))
             gradients = (torch.autograd.grad(total, copies)[0] * free).cpu().numpy()
         optimiser.step(torch.from_numpy(mechanism.noised_sum(gradients)).to(device()) * free)
 
