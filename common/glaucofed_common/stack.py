@@ -83,6 +83,10 @@ class Setup:
     def arrays(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
 
+    def thresholds(self, task: BiomarkerTask) -> Array:
+        """(members,): the prevalence, at which a calibrated risk has the largest sum of sensitivity and specificity."""
+        return self.prevalence if task.adapt else np.full(len(self.prevalence), 0.5)
+
     def preference(self, member: int, variant: int) -> Preference:
         forms, inputs = self.layout.variants[variant], self.layout.inputs
         chosen: dict[str, Any] = {}
@@ -109,7 +113,7 @@ class Setup:
             task=task,
             biomarkers=tuple(scaling),
             scaling=scaling,
-            threshold=float(self.prevalence[-1]) if task.adapt else 0.5,
+            threshold=float(self.thresholds(task)[-1]),
             preference=self.preference(-1, variant),
             synthetic=synthetic,
             details={INPUTS: list(layout.inputs)},

@@ -175,7 +175,7 @@ def test_each_node_reads_its_own_categories(tmp_path):
     ("frame", "settings", "cause"),
     [
         (eyes(40).drop(columns="label"), {}, "trained nothing"),
-        (eyes(40).assign(label=1), {}, "trained nothing"),
+        (eyes(40).assign(label=1), {}, "every label is 1"),
         (eyes(40), {"server_rate": 1e4, **PLAIN}, "diverged"),
     ],
 )

@@ -23,7 +23,7 @@ class Arm:
 
 
 def own_thresholds(task: BiomarkerTask, study: Study) -> Array:
-    """The training prevalence: for a calibrated risk, the cut at which sensitivity plus specificity is largest."""
+    """As `Setup.thresholds`, from this site's training patients."""
     weight, positive = np.transpose([label_sums(study, rows) for rows in study.training])
     return np.asarray((positive + 1) / (weight + 2)) if task.adapt else np.full(len(weight), 0.5)
 
@@ -38,9 +38,14 @@ def adapted_arm(
     return Arm(own, np.where(list(map(bool, tensors)), own_thresholds(task, study), thresholds)), tensors[-1]
 
 
+def one_split(study: Study, layout: Layout) -> bool:
+    """Whether the published member is the one that is tested."""
+    return bool(study.test[-1].any()) or not layout.repeats
+
+
 def tested(study: Study, layout: Layout) -> Array:
     """(repeats, rows): the member that tests each row, or -1. One split has one repeat."""
-    if study.test[-1].any() or not layout.repeats:
+    if one_split(study, layout):
         return np.where(study.test[-1], study.members[-1], -1)[None]
     folds = study.test[: layout.repeats * layout.folds].reshape(layout.repeats, layout.folds, -1)
     return np.asarray(folds.argmax(axis=1) + layout.folds * np.arange(layout.repeats)[:, None])
@@ -54,6 +59,6 @@ def scored(study: Study, layout: Layout) -> Array:
 def score_arms(study: Study, layout: Layout, arms: Mapping[str, Arm]) -> Results:
     rows = np.flatnonzero(scored(study, layout))
     members = tested(study, layout)[:, rows]
-    members = members[0] if (members == study.members[-1]).all() else members
+    members = members[0] if one_split(study, layout) else members
     risks = {name: sigmoid(arm.logits[members, rows]) for name, arm in arms.items()}
     return evaluate(study.table.exams.iloc[rows], risks, {name: arm.thresholds[members] for name, arm in arms.items()})

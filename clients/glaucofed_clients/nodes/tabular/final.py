@@ -7,7 +7,7 @@ import numpy as np
 from glaucofed_clients.nodes.heldout import keep_scores
 from glaucofed_clients.nodes.tabular.adaptation import baseline
 from glaucofed_clients.nodes.tabular.alone import train_alone, with_adaptation
-from glaucofed_clients.nodes.tabular.arms import Arm, adapted_arm, own_thresholds, score_arms, scored, tested
+from glaucofed_clients.nodes.tabular.arms import Arm, adapted_arm, one_split, own_thresholds, score_arms, scored
 from glaucofed_clients.nodes.tabular.descent import Trainer
 from glaucofed_clients.nodes.tabular.study import Study
 from glaucofed_clients.nodes.tabular.trial import Trial, own_trial
@@ -25,7 +25,7 @@ from glaucofed_common.scoring import sigmoid
 def finish(site: Site, trainer: Trainer, instruction: Instruction) -> Results:
     task, study, setup, weights = trainer.task, trainer.study, trainer.setup, instruction.arrays
     layout, promoted = setup.layout, weights[stack.PROMOTED]
-    cuts = setup.prevalence if task.adapt else np.full(layout.members, 0.5)
+    cuts = setup.thresholds(task)
     results = flow(study.table.exams, scored(study, layout))
 
     chosen = promoted
@@ -47,7 +47,7 @@ def finish(site: Site, trainer: Trainer, instruction: Instruction) -> Results:
         arms["unseen"] = Arm(shared[member], cuts[member])
     results |= score_arms(study, layout, arms)
 
-    first = tested(study, layout)[0].max(initial=0) if study.test[-1].any() or not layout.repeats else 0
+    first = -1 if one_split(study, layout) else 0
     keep_scores(site, task.name, study.table.exams, _risks(study, federated.logits[first]), study.test[first])
     site.models.publish(_model(site, trainer, instruction, int(chosen[-1]), adaptation, federated.thresholds[-1]))
     return results
@@ -95,9 +95,8 @@ def _local_arms(trainer: Trainer, seed: int) -> dict[str, Arm]:
     logits = regression
     if np.isfinite(regression).any():
         own = study.held()
-        lone, weights = train_alone(
-            task, own, trainer.setup.layout.model_copy(update={"inputs": own.table.names}), seed
-        )
+        layout = trainer.setup.layout.model_copy(update={"inputs": own.table.names})
+        lone, weights = train_alone(task, own, layout, seed)
         logits = lone.logits(weights, np.zeros(len(cuts), int))
     alone, _ = adapted_arm(task, study, logits, cuts)
     return {

@@ -45,10 +45,7 @@ class TabularNode:
         policy, private = site.policy, instruction.privacy is not None
         key = (site.store.revision(), policy, task, layout.inputs, layout.members, layout.left_out, private)
         if self._study is None or self._study[0] != key:
-            exams = site.exams()
-            held = {name: biomarker for name, biomarker in site.store.biomarkers().items() if name in exams}
-            names = list(dict.fromkeys([*layout.inputs, *task.among(held)]))
-            table = read_table(exams, names)
+            table = read_table(site.exams(), list(dict.fromkeys([*layout.inputs, *self._columns(task)])))
             self._study = key, divide(table, layout, site.name, policy.min_patients, private=private)
         return self._study[1]
 
@@ -67,10 +64,14 @@ class TabularNode:
             logits = trainer.logits(weights, np.zeros(layout.members, int))
             results = {}
             for index, (name, study) in enumerate(studies.items()):
-                cuts = trainer.setup.prevalence if task.adapt else np.full(layout.members, 0.5)
-                arm, _ = adapted_arm(task, study, logits[:, everyone.origin == index], cuts)
+                arm, _ = adapted_arm(task, study, logits[:, everyone.origin == index], trainer.setup.thresholds(task))
                 results[name] = score_arms(study, layout, {"pooled": arm})
         return results
+
+    def _columns(self, task: BiomarkerTask) -> tuple[str, ...]:
+        """The task's inputs among the columns that this site keeps, and that its policy allows."""
+        kept = self.site.exams().columns
+        return task.among({name: known for name, known in self.site.store.biomarkers().items() if name in kept})
 
     def _sums(self, instruction: Instruction) -> dict[str, Sum]:
         if instruction.step == stack.SCALE:
@@ -87,14 +88,11 @@ class TabularNode:
 
     def _private_sums(self, instruction: Instruction) -> dict[str, Sum]:
         """All of the budget goes to the rounds that train the published model."""
-        if instruction.step != stack.TRAIN:
+        if instruction.step != stack.TRAIN or self.site.exams()["label"].isna().all():
             return {}
         from glaucofed_clients.nodes.tabular.private import private_round  # Opacus is slow to import
 
-        columns = _task(instruction).among(
-            {n: b for n, b in self.site.store.biomarkers().items() if n in self.site.exams()}
-        )
-        return private_round(self.site, self.trainer(instruction), instruction, columns)
+        return private_round(self.site, self.trainer(instruction), instruction, self._columns(_task(instruction)))
 
 
 def _train(trainer: Trainer, instruction: Instruction) -> dict[str, Sum]:

@@ -28,7 +28,7 @@ class Study:
     allowed: Array  # (members, origins, names) bool: False where a column gives the label away
     origin: Array  # (rows,): the site that a row is from; all 0 unless sites are pooled
     least: int  # the policy's min_patients
-    part_of: "Study | None" = None
+    part_of: "Study | None" = None  # the study of which this is the `sample`
 
     @property
     def members(self) -> range:
@@ -134,8 +134,8 @@ def with_tests(table: Table, test: Array, least: int = 1) -> Study:
     frame = pd.DataFrame(table.values, columns=table.names).assign(
         label=table.labels, draw=table.draws[table.patient], patient=table.patient
     )
-    gapped = [name for name in table.names if frame[name].notna().any()]
-    leaks = [leaking_columns(frame[~rows & table.labelled], gapped) for rows in test]
+    held = [name for name in table.names if frame[name].notna().any()]
+    leaks = [leaking_columns(frame[~rows & table.labelled], held) for rows in test]
     allowed = np.array([[[name not in leaking for name in table.names]] for leaking in leaks])
     return Study(table, test, allowed, np.zeros(len(frame), int), least)
 
