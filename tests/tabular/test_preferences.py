@@ -20,12 +20,9 @@ def test_biomarkers_that_no_site_holds_together_are_linked_through_a_third():
 
 def test_only_an_effect_that_sites_dispute_is_scrambled():
     effects = np.array([[1.0, 1.0, 2.0], [1.05, -1.0, 2.6], [0.95, 0.0, 1.6]])  # sites x (agreed, disputed, strong)
-    sums = [
-        np.sum(term, axis=0)
-        for term in (effects**0, 50 + 0 * effects, 50 * effects, 50 * effects**2, 2500 * effects**0)
-    ]
-    agreed, disputed, strong = preferences.disagreement(*sums)
-    assert (agreed, disputed) == (0, 1) and strong < 0.15
+    precision = np.full_like(effects, 50)
+    terms = effects**0, effects, precision, precision * effects, precision * effects**2, precision**2
+    assert preferences.disagreement(*np.sum(terms, axis=1)).tolist() == [0, 1, 0]
 
 
 def test_a_candidate_is_promoted_only_on_evidence():

@@ -14,9 +14,9 @@ from glaucofed_server.plans.base import Outcome
 LARGE = 1e9
 HETEROGENEITY_LEVEL = 0.01  # of Cochran's Q
 LEAST_FACTOR, LARGEST_FACTOR = 0.05, 3.0
-LEAST_GAIN = 0.001  # in cross-entropy per examination
-# The standard errors by which a variant must win. The matrix only fills gaps; the other forms discard information.
-MATRIX_EVIDENCE, OTHER_EVIDENCE = 0.0, 1.0
+# What a variant must win by, in cross-entropy and in standard errors. The matrix only fills gaps, while the other forms
+# discard information that a hospital outside the consortium may need.
+MATRIX_MARGIN, OTHER_MARGIN = (0.001, 0.0), (0.01, 1.0)
 LEAST_EIGENVALUE = 0.02
 COMPLETION_SWEEPS = 4
 
@@ -25,7 +25,7 @@ def survey_sums(layout: Layout) -> dict[str, SumSpec]:
     members, inputs = layout.members, len(layout.inputs)
     return {
         "products": SumSpec((2, members, inputs, inputs), -LARGE, LARGE),  # patients; patients x correlation
-        "effects": SumSpec((5, members, inputs), -LARGE, LARGE),  # sites; w, w d, w d^2 and w^2, for precision w
+        "effects": SumSpec((6, members, inputs), -LARGE, LARGE),  # 1, d, w, w d, w d^2, w^2: effect d, precision w
         "importance": SumSpec((3, members, inputs), -LARGE, LARGE),  # n; n x rise in loss; n^2 x its variance
     }
 
@@ -81,19 +81,19 @@ def _definite(matrix: Array) -> Array:
     return np.asarray(matrix / (deviations[:, :, None] * deviations[:, None]))
 
 
-def disagreement(sites: Array, precision: Array, first: Array, second: Array, squared: Array) -> Array:
+def disagreement(sites: Array, total: Array, precision: Array, first: Array, second: Array, squared: Array) -> Array:
     """The chance of scrambling, where Cochran's Q says that sites disagree on a biomarker's effect.
 
-    It is the share of the mean squared effect that lies between sites (DerSimonian and Laird's estimate), so a strong
-    effect that only varies in size is left almost alone.
+    It is 0 until the variance between sites (DerSimonian and Laird's estimate) exceeds the square of their mean effect,
+    so an effect that only varies in size is left alone.
     """
     several = sites > 1.5
     precision = np.where(several, precision, 1)
     q = np.maximum(second - first**2 / precision, 0)
     between = np.maximum(q - (sites - 1), 0) / np.where(several, precision - squared / precision, 1)
-    share = between / (between + (first / precision) ** 2 + 1e-12)
+    share = between / (between + (total / np.maximum(sites, 1)) ** 2 + 1e-12)
     differs = several & (chdtrc(np.maximum(sites - 1, 1), q) < HETEROGENEITY_LEVEL)
-    return np.where(differs, np.minimum(2 * share, 1), 0.0)
+    return np.where(differs, np.clip(4 * (share - 0.5), 0, 1), 0.0)
 
 
 def importance(patients: Array, rise: Array, variance: Array) -> Array:
@@ -127,9 +127,9 @@ def judge(layout: Layout, sums: Arrays) -> Verdict:
     gain, error = gain / share, np.sqrt(np.maximum(variance, 0)) / share
     best, members = np.zeros(layout.members, np.int64), np.arange(layout.members)
     for variant, forms in enumerate(layout.variants):
-        evidence = MATRIX_EVIDENCE if forms == (MATRIX,) else OTHER_EVIDENCE
-        assured = gain[best, variant, members] - evidence * error[best, variant, members]
-        best = np.where(assured > LEAST_GAIN, variant, best)
+        least, errors = MATRIX_MARGIN if forms == (MATRIX,) else OTHER_MARGIN
+        wins = gain[best, variant, members] > np.maximum(least, errors * error[best, variant, members])
+        best = np.where(wins, variant, best)
     return Verdict(gain[0], best)
 
 

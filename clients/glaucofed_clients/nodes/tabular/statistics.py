@@ -100,7 +100,7 @@ def _effects(z: Array, labels: Array, weights: Array, patients: Array) -> Array:
         within = sum(part[2] - part[1] ** 2 / part[0] for part in (healthy, ill)) / count
         effect = np.clip((ill[1] / ill[0] - healthy[1] / healthy[0]) / np.sqrt(within), -LARGEST_EFFECT, LARGEST_EFFECT)
         precision = patients / (count**2 / (healthy[0] * ill[0]) + effect**2 / 2)
-    terms = [np.ones_like(effect), precision, precision * effect, precision * effect**2, precision**2]
+    terms = [np.ones_like(effect), effect, precision, precision * effect, precision * effect**2, precision**2]
     return np.where(np.isfinite(effect), terms, 0)
 
 
