@@ -5,19 +5,19 @@ from tests.browser import chromium
 from tests.pages.clinics import clinic_site
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def browser():
     with chromium() as started:
         yield started
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """Shared, so read only."""
     return clinic_site(tmp_path_factory.mktemp("clinic"))
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def clinic(site):
     with running(site) as served:
         yield served
