@@ -87,7 +87,7 @@ def ten(*names: str, draws: int = 20) -> dict:
             while len(rows) < draws:
                 kept = table["patient"].isin(rng.choice(table["patient"].unique(), 10, replace=False))
                 if table["label"][kept].nunique() == 2:
-                    site = table_site(folder / f"{name}{len(rows)}", name, table[kept])
+                    site = table_site(folder, f"{name}{len(rows)}", table[kept])
                     trained = train([site, *(other for other in whole if other.name != name)], **PUBLISHED_ONLY)
                     rows.append(_ten_scores(site.models.load(TASK), trained.model, table[kept], table[~kept]))
             scores[name] = DataFrame(rows).mean().round(3).to_dict()
