@@ -18,6 +18,7 @@ from glaucofed_common.runfile import Run
 from glaucofed_common.settings.cnn_lstm import MOBILENET
 from glaucofed_server.events import announce
 
+QUARTER = pd.Timedelta(days=91)
 COHORT: dict[str, Any] = {"patients": 100, "visits": 5, "photographed": 40, "pictured_visits": 2, "size": 128}
 # Smaller than the defaults, to fit in two minutes.
 VESSEL_STEPS = {"size": 192, "width": 16, "rounds": 9, "steps": 12, "learning_rate": 0.06}
@@ -52,8 +53,13 @@ def run_demo(out: Path) -> dict[str, Any]:
 
 
 def _take_latest_visits(data: Path, name: str) -> pd.DataFrame:
-    """Remove them from the hospital's export, and give them with the paths of their pictures."""
+    """Remove them from the hospital's export, and give them with the paths of their pictures.
+
+    All dates move forward by whole quarters, so that the clinic page does not call every eye overdue.
+    """
     table = pd.read_csv(data / f"{name}.csv")
+    dates = pd.to_datetime(table["date"])
+    table["date"] = (dates + (pd.Timestamp.now() - dates.max()) // QUARTER * QUARTER).dt.strftime("%F")
     latest = table["date"] == table.groupby(["patient", "eye"])["date"].transform("max")
     table[~latest].to_csv(data / f"{name}.csv", index=False)
     pictures = table.columns.intersection(["photo", "angiogram"])
