@@ -8,7 +8,7 @@ from glaucofed_common.config import parse
 from glaucofed_common.errors import InputError
 from glaucofed_common.models.cnn_lstm import CnnLstm, probes
 from glaucofed_common.models.cnn_lstm_backbone import Backbone
-from glaucofed_common.models.cnn_lstm_heads import REGIONS, VESSELS, WHOLE, PaperHead, RegionHead, Visits
+from glaucofed_common.models.cnn_lstm_heads import CAMERA, REGIONS, VESSELS, WHOLE, PaperHead, RegionHead, Visits
 from glaucofed_common.settings.cnn_lstm import MOBILENET, CnnLstmTask
 
 
@@ -54,10 +54,10 @@ def test_without_the_preference_the_vessel_map_changes_nothing():
     assert not np.array_equal(logits(head, features, (4,), prior=True), logits(head, features, (4,)))
 
 
-def test_a_whole_photo_unlike_those_trained_on_leaves_the_verdict_to_the_disc():
+def test_a_whole_photo_from_a_strange_camera_leaves_the_verdict_to_the_disc():
     head, features = random_head("default")
     strange, cropped = features.clone(), features.clone()
-    strange[:, WHOLE] += 3
+    strange[:, CAMERA, 1] += 9
     cropped[:, WHOLE] = torch.nan
     assert logits(head, strange, (1,)) == logits(head, cropped, (1,)) != logits(head, features, (1,))
 

@@ -34,6 +34,11 @@ class Prepared:
     def shows_retina(self) -> bool:
         return bool(self.disc.radius < WHOLE_RETINA * max(self.field.shape))
 
+    def camera(self) -> Array:
+        """What tells cameras apart: the logarithms of red over green, green over blue, and width over height."""
+        red, green, blue = np.median(self.photo[::4, ::4][self.field[::4, ::4]], axis=0) + 5
+        return np.log([red / green, green / blue, self.field.shape[1] / self.field.shape[0]])
+
     def whole(self) -> Self:
         """The same photo, with a square that holds all of it."""
         height, width = self.field.shape
@@ -81,7 +86,11 @@ def read_photo(path: str | Path) -> Array:
 
 def prepare(photo: Array) -> Prepared:
     """The square around the disc. Raises `Unusable` for a photo that is blank, blurred, tiny or not of a fundus."""
+    shape = photo.shape
     photo, field = retina(photo)
+    if field.mean() > 0.96 and photo.shape != shape:  # a straight border leaves a dark line, which no rim would hide
+        edge = max(shape) // 120 + 1
+        photo, field = photo[edge:-edge, edge:-edge], field[edge:-edge, edge:-edge]
     check_photo(photo, field)
     disc = find_disc(photo, field)
     prepared = Prepared(photo, field, disc, disc.x, disc.y, disc.radius / DISC_CROP)

@@ -28,7 +28,7 @@ def check_photo(photo: Array, field: Array) -> None:
     if not inside.any() or sketch[inside].std(axis=0).max() < 1.5:
         raise Unusable("the photo is blank")
     red, green, blue = sketch[inside].T + 2
-    if np.mean((red > 1.1 * blue) & (red > 0.8 * green)) < 0.65:
+    if np.mean((red > 1.05 * blue) & (red > 0.75 * green)) < 0.6:
         raise Unusable(NOT_FUNDUS)
     # Red light passes through the retina, so a fundus is smoother in red than fur, wood or skin.
     shade = np.log(sketch[..., 0] + 10)

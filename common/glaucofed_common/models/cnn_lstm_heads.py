@@ -9,11 +9,13 @@ from torch.nn.utils.rnn import pack_sequence
 # A photo's features have one row per region. A row is NaN where the photo does not give it.
 DISC, VESSELS, WHOLE = slice(0, 3), 3, slice(4, 7)  # cup, rim and surround; along vessels; rings of the whole retina
 NEAR = slice(0, 4)
-REGIONS = 7
+CAMERA = 7  # of a whole photo: starts with the logarithms of its colour balance and aspect, and is zero after them
+REGIONS = 8
 CHANGES = 8  # directions in which change since the first visit is read
-WHOLE_SHARE = 0.65  # of the log-odds, for a photo like those that were trained on
-FAMILIAR, STRANGE = 1.5, 3.0  # mean squared z-score of a whole photo: its share falls to nothing between these
-DECAY = 2e-3
+WHOLE_SHARE = 0.65  # of the log-odds, for a photo from a camera like those that were trained on
+FAMILIAR, STRANGE = 3.0, 4.5  # the largest z-score in a photo's CAMERA row: that share falls to nothing between these
+TOLERANCE = 0.05  # added to that row's standard deviations
+CHANGE_DECAY = 0.1  # of the weight decay: a change is small beside the differences between eyes
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class PaperHead(nn.Module):
         logits = self.recurrence(visits.features * (256 / visits.features.shape[1]) ** 0.5, visits.lengths)
         return Verdict(logits, logits[None], torch.ones_like(logits[None], dtype=torch.bool))
 
-    def decay(self) -> None:
+    def decay(self, strength: float) -> None:
         """The paper has no weight decay."""
 
 
@@ -82,7 +84,7 @@ class RegionHead(nn.Module):
         present = ~visits.features[..., 0].isnan() & (self.scale[:, 0] > 0)
         present[:, VESSELS] &= prior
         z = torch.where(present[..., None], (visits.features - self.mean) * self.scale, 0)
-        strangeness = z[:, WHOLE].detach().square().mean(dim=(1, 2))
+        strangeness = (z[:, CAMERA].abs() / (1 + TOLERANCE * self.scale[CAMERA])).amax(dim=1)
         z = z / (3 * z.shape[2]) ** 0.5
         disc, whole = self.disc(z[:, NEAR].flatten(1))[:, 0], self.whole(z[:, WHOLE].flatten(1))[:, 0]
         shown = present[:, WHOLE].all(dim=1)
@@ -102,8 +104,8 @@ class RegionHead(nn.Module):
         inputs = torch.column_stack([change, photo / 4, gap.log1p(), visits.years.log1p()])
         return torch.where(later, change[:, 0] + self.recurrence(inputs, visits.lengths), 0)
 
-    def decay(self) -> None:
+    def decay(self, strength: float) -> None:
         """Add the gradient of a ridge penalty on the weights that read features."""
-        for weight in self.disc.weight, self.whole.weight, self.change.weight:
-            if weight.grad is not None:
-                weight.grad.add_(weight.detach(), alpha=DECAY)
+        for layer, decay in (self.disc, strength), (self.whole, strength), (self.change, CHANGE_DECAY * strength):
+            if layer.weight.grad is not None:
+                layer.weight.grad.add_(layer.weight.detach(), alpha=decay)

@@ -9,7 +9,7 @@ from glaucofed_common.runfile import Task
 
 DINOV2, MOBILENET = "vit_small_patch14_dinov2.lvd142m", "mobilenetv2_100.ra_in1k"
 USUAL_LAYERS = {DINOV2: (3, 5, 7), MOBILENET: (2, 3)}  # middle layers travel between cameras better than the last
-TUNED = {"rounds": 8, "steps": 16, "batch": 16, "layers": (), "whole_photo": False}
+TUNED = {"rounds": 8, "steps": 16, "batch": 16, "learning_rate": 3e-3, "layers": (), "whole_photo": False}
 PAPER = {"backbone": MOBILENET, "size": 224, "tune": True, **TUNED}
 
 Endpoint = Literal["label", "disc", "field", "both"]
@@ -31,7 +31,7 @@ class CnnLstmTask(Task):
     rounds: int = Field(20, ge=1, le=10_000)
     steps: int = Field(20, ge=1, le=10_000)  # per round, at each site
     batch: int = Field(64, ge=2, le=4096)  # photos per step, rounded up to whole series
-    learning_rate: float = Field(3e-3, gt=0, le=1)
+    learning_rate: float = Field(0.02, gt=0, le=1)
 
     @model_validator(mode="before")
     @classmethod

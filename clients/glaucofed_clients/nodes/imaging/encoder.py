@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from glaucofed_clients.nodes.imaging.views import (
     CLOSER,
@@ -27,12 +27,11 @@ from glaucofed_clients.nodes.vessel.view import FIELD_IN_DISC_RADII, View
 from glaucofed_clients.photos.prepare import Prepared, prepare, read_photo
 from glaucofed_common.messages import Array, Arrays
 from glaucofed_common.models.cnn_lstm import CnnLstm
-from glaucofed_common.models.cnn_lstm_heads import DISC, WHOLE
+from glaucofed_common.models.cnn_lstm_heads import CAMERA, DISC, WHOLE
 from glaucofed_common.models.hardware import device, fast_precision
 from glaucofed_common.settings.cnn_lstm import SEGMENTER, CnnLstmTask
 
 PAPER_SHIFT, VIEW_SHIFT = 0.2, 0.07  # of the side; a frozen head reads rings around the disc, so it moves less
-VARIATION = 1.0  # times the difference that a view makes
 RIDGE_SIZE = 384
 
 
@@ -84,12 +83,9 @@ class Encoder:
             views[:, :3] = as_from_other_cameras(views[:, :3], rng)
             features = torch.cat([features, self._pooled(views)])
         if self.task.whole_photo and prepared.shows_retina:
-            whole = as_images(prepared.whole().square(size)[None])
-            features[0, WHOLE] = self._pooled(whole)[0, DISC]
-            if varied:  # one serves for all rows
-                features[1:, WHOLE] = self._pooled(as_from_other_cameras(moved(whole, size, VIEW_SHIFT, rng), rng))[
-                    0, DISC
-                ]
+            whole, traits = as_images(prepared.whole().square(size)[None]), features.new_tensor(prepared.camera())
+            features[:, WHOLE] = self._pooled(whole)[0, DISC]
+            features[:, CAMERA] = nn.functional.pad(traits, (0, features.shape[2] - len(traits)))
         return features.half().cpu().numpy()
 
     def features(self, encodings: Sequence[Array], rng: np.random.Generator | None = None) -> Tensor:
@@ -101,7 +97,7 @@ class Encoder:
             picks = 1 + rng.integers(self.task.views, size=len(encodings))
             varied = _stacked([views[pick] for views, pick in zip(encodings, picks, strict=True)])
             # Towards the view or away from it: the head must ignore the difference, and not learn the view itself.
-            return torch.lerp(plain, varied, plain.new_tensor(rng.choice([-VARIATION, VARIATION], (len(plain), 1, 1))))
+            return torch.lerp(plain, varied, plain.new_tensor(rng.choice([-1, 1], (len(plain), 1, 1))))
         images, size = as_images(np.stack(encodings)), self.task.size
         if rng is None:  # one by one, so that rounding cannot tie a photo's features to its neighbours
             return torch.cat([self._tuned_features(image) for image in middle(images, size).split(1)])

@@ -18,7 +18,6 @@ from glaucofed_common.messages import Instruction, Sum
 
 STEPS = 4  # per round
 SAMPLED = 0.25  # of the patients, in each step
-RATE = 5.0  # times the task's learning rate, for so few steps
 CLIP = 0.5
 SHARE = 0.1
 
@@ -32,7 +31,7 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, series
         by_patient[one.draw].append(one)
     patients, weights = list(by_patient.values()), list(head.parameters())
     sizes = [weight.numel() for weight in weights]
-    optimiser = trainer.optimiser(RATE * task.learning_rate * cooling(task, (instruction.round - 1) % task.rounds))
+    optimiser = trainer.optimiser(task.learning_rate * cooling(task, (instruction.round - 1) % task.rounds))
     rng = np.random.default_rng()  # a seeded stream would let one patient shift the draws of all others
     for _ in range(STEPS):
         chosen = mechanism.sample(len(patients))

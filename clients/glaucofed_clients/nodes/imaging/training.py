@@ -16,6 +16,7 @@ from glaucofed_common.models.cnn_lstm_heads import Verdict, Visits
 from glaucofed_common.models.hardware import device
 from glaucofed_common.settings.cnn_lstm import CnnLstmTask
 
+DECAY, MOST_DECAY = 0.25, 0.02
 BACKBONE_RATE = 0.03  # of the head's learning rate
 TUNED_AT_ONCE, FROZEN_AT_ONCE = 8, 512  # photos in one pass
 MOST_VISITS = 24  # of a longer series, a training step takes the first visit and a random stretch
@@ -55,7 +56,9 @@ class Trainer:
             parts.append({"params": network.backbone.parameters(), "lr": rate * BACKBONE_RATE})
         return torch.optim.Adam(parts, betas=(0.8, 0.99), fused=True)
 
-    def step(self, batch: Sequence[Series], optimiser: torch.optim.Adam, rng: np.random.Generator) -> float:
+    def step(
+        self, batch: Sequence[Series], optimiser: torch.optim.Adam, rng: np.random.Generator, decay: float = 0.0
+    ) -> float:
         """One update. Returns the mean loss."""
         visits, mean = max(sum(int(np.isfinite(one.labels).sum()) for one in batch), 1), 0.0
         optimiser.zero_grad()
@@ -63,7 +66,7 @@ class Trainer:
             loss = self.loss(group, rng) / visits
             loss.backward()
             mean += loss.item()
-        self.encoder.network.head.decay()
+        self.encoder.network.head.decay(decay)
         optimiser.step()
         return mean
 
@@ -77,9 +80,9 @@ class Trainer:
             (weight, weight.detach().clone()) for weight in self.encoder.network.parameters() if weight.requires_grad
         ]
         rate = task.learning_rate * cooling(task, number)
-        optimiser, losses = self.optimiser(rate), []
+        optimiser, decay, losses = self.optimiser(rate), weight_decay(series), []
         for chosen in rng.choice(len(series), (task.steps * len(sites), per_step), p=chances):
-            losses.append(self.step([shortened(series[index], rng) for index in chosen], optimiser, rng))
+            losses.append(self.step([shortened(series[index], rng) for index in chosen], optimiser, rng, decay))
             for weight, anchor in start if task.proximal else ():
                 weight.data.lerp_(anchor, rate * task.proximal / (1 + rate * task.proximal))
         return float(np.mean(losses))
@@ -118,6 +121,11 @@ class Trainer:
 def cooling(task: CnnLstmTask, number: int) -> float:
     """The learning rate's factor in a round. It falls, so that the sites end close to each other."""
     return 0.5 + 0.5 * math.cos(math.pi * number / task.rounds)
+
+
+def weight_decay(series: Sequence[Series]) -> float:
+    """Stronger for fewer and longer series. There a head could learn each eye by heart, and never see it change."""
+    return min(DECAY * sum(map(len, series)) / len(series) ** 2, MOST_DECAY)
 
 
 def share(series: Sequence[Series]) -> float:
