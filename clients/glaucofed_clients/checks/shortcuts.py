@@ -27,13 +27,13 @@ def shortcut_findings(training_exams: pd.DataFrame, pictures: pd.DataFrame, labe
             "colour": {f"mean {colour} level": seen[colour] for colour in ("red", "green", "blue")},
             "size": {"width": seen["width"], "height": seen["height"], "shape": seen["width"] / seen["height"]},
         }
-        for kind, measures in traits.items():
-            if best := _best_predictor(measures, exams, label):
-                message = (
-                    f"Image {kind} predicts {label}: {best}. A model can score well here without looking at the eye, "
-                    "so judge it by another hospital's images."
-                )
-                findings.append(Finding("shortcut", role, message))
+        found = {kind: best for kind, measures in traits.items() if (best := _best_predictor(measures, exams, label))}
+        if found:
+            message = (
+                f"Image {' or '.join(found)} predicts {label}: {'; '.join(found.values())}. A model can score well "
+                "here without looking at the eye, so judge it by another hospital's images."
+            )
+            findings.append(Finding("shortcut", role, message))
     device = training_exams["device"]
     measures = {f"use of {name}": device == name for name in device.value_counts().index[:MOST_DEVICES]}
     if best := _best_predictor(measures, training_exams, label):

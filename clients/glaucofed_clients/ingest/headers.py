@@ -18,7 +18,7 @@ def squash(text: str) -> str:
 
 
 def split_unit(name: str) -> tuple[str, str | None]:
-    """ "CCT (mm)" as its name and unit."""
+    """A header such as "CCT (mm)", as its name and its unit."""
     found = _UNIT_AT_END.fullmatch(name) if len(name) < 200 else None
     return (found[1], found[2]) if found and is_unit(found[2]) else (name, None)
 

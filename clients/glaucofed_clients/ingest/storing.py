@@ -18,6 +18,7 @@ from glaucofed_clients.records import VIEWS
 from glaucofed_clients.store import Store, writing
 from glaucofed_clients.store.identities import Identities
 from glaucofed_clients.store.parts import OWN_FIELDS, Axis, Parts, Reach, present
+from glaucofed_clients.store.writing import OF_SOURCE
 from glaucofed_common.messages import Array
 
 
@@ -28,17 +29,15 @@ def next_stamp(db: sqlite3.Connection) -> int:
 
 def clear_earlier(db: sqlite3.Connection, source: int, digest: str, stamp: int, *, everything: bool) -> None:
     """Remove what the source stored from this very file, since its mapping may have changed; or from any file."""
-    mine = "origin IN (SELECT id FROM origins WHERE source = ?)"
     if everything:
-        db.execute(f"DELETE FROM parts WHERE {mine}", [source])
+        db.execute(f"DELETE FROM parts WHERE {OF_SOURCE}", [source])
         db.execute("DELETE FROM imports WHERE source = ?", [source])
         writing.touch(db)
     if not digest:
         return
-    for (earlier,) in db.execute(
-        "SELECT stamp FROM imports WHERE source = ? AND digest = ?", (source, digest)
-    ).fetchall():
-        db.execute(f"DELETE FROM parts WHERE {mine} AND stamp = ?", (source, earlier))
+    query = "SELECT stamp FROM imports WHERE source = ? AND digest = ?"
+    for (earlier,) in db.execute(query, (source, digest)).fetchall():
+        db.execute(f"DELETE FROM parts WHERE {OF_SOURCE} AND stamp = ?", (source, earlier))
         writing.touch(db)
     db.execute("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", (source, digest, stamp))
 
@@ -132,16 +131,16 @@ def move_images(store: Store, pictures: Mapping[str, Picture], staging: Path) ->
 
 def loose_ends(db: sqlite3.Connection, source: int, stamp: int, parts: Parts) -> list[str]:
     """What a user would not expect of the store after this import."""
-    notes, mine = [], "origin IN (SELECT id FROM origins WHERE source = ?)"
+    notes = []
     if db.execute("SELECT count(*) FROM imports WHERE source = ?", [source]).fetchone()[0] > 1:
-        query = f"SELECT count(*) FROM parts WHERE {mine} AND stamp < ? AND axis = {Axis.UNDATED:d}"
+        query = f"SELECT count(*) FROM parts WHERE {OF_SOURCE} AND stamp < ? AND axis = {Axis.UNDATED:d}"
         if earlier := db.execute(query, (source, stamp)).fetchone()[0]:
             notes.append(
                 f"{earlier:,} undated rows from an earlier import of this source are not in this file, and stay. "
                 "If this file corrects them, import it with --replace."
             )
     if set(parts.fields) <= set(OWN_FIELDS) and (parts.reach == Reach.SHARED).all():
-        query = f"""SELECT count(*) FROM parts label WHERE {mine} AND stamp = ? AND NOT EXISTS (
+        query = f"""SELECT count(*) FROM parts label WHERE {OF_SOURCE} AND stamp = ? AND NOT EXISTS (
             SELECT 1 FROM parts WHERE patient = label.patient AND reach = {Reach.OWN:d} AND label.eye IN (0, eye)
             AND (label.axis = {Axis.UNDATED:d} OR (axis = label.axis AND visit = label.visit)))"""
         if waiting := db.execute(query, (source, stamp)).fetchone()[0]:

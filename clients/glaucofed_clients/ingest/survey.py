@@ -23,9 +23,9 @@ def survey(store: Store, db: sqlite3.Connection) -> list[Finding]:
     pictures = pd.read_sql("SELECT * FROM images", db, index_col="name").astype(float)
     pictures.index = [f"{store.images}/{name}" for name in pictures.index]
     measured = exams[exams[names].notna().any(axis=1)]
-    findings: dict[tuple[str, str, str], Finding] = {}
+    findings: dict[tuple[str, str], Finding] = {}
     for label in (label for label in LABELS if exams[label].nunique() == 2):
         for finding in leak_findings(measured, names, label) + shortcut_findings(exams, pictures, label):
-            findings.setdefault((finding.kind, finding.field, finding.message.partition(" predicts")[0][:12]), finding)
+            findings.setdefault((finding.kind, finding.field), finding)
     ocular = [name for name in names if known[name].ocular]
     return [*findings.values(), *shift_findings(exams, reading.devices(merged).loc[exams.index], ocular)]

@@ -30,7 +30,7 @@ from glaucofed_common.messages import Array
 
 MAX_BIOMARKERS = 500
 LOGGED = 2000  # revisions that the log of changes keeps, and patients per revision
-_OF_SOURCE = "origin IN (SELECT id FROM origins WHERE source = ?)"
+OF_SOURCE = "origin IN (SELECT id FROM origins WHERE source = ?)"
 _SAME_KEY = " AND ".join(f"{name} = ?" for name in KEY)
 
 
@@ -73,7 +73,7 @@ def _drop_derived(db: sqlite3.Connection, keys: Mapping[str, Array], role: str, 
     """What was computed from an examination's image no longer holds when another takes its place."""
     held = present(images)
     db.executemany(
-        f"DELETE FROM parts WHERE {_OF_SOURCE} AND {_SAME_KEY} "
+        f"DELETE FROM parts WHERE {OF_SOURCE} AND {_SAME_KEY} "
         f"AND NOT EXISTS (SELECT 1 FROM parts WHERE {_SAME_KEY} AND {role} = ?)",
         [
             (DERIVED, *key, *key, image)
