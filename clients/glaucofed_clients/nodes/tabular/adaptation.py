@@ -53,8 +53,9 @@ def adapt(study: Study, member: int, logits: Array, factors: Array) -> Arrays:
     labels, weights = table.labels[rows], table.weights(rows)[rows]
     centre = np.average(logits[rows], weights=weights)
     x = np.column_stack([np.ones(len(labels)), logits[rows] - centre, local.z[rows]])
-    own = factors[local.used] / (np.linalg.norm(factors[local.used]) or 1)
-    deviations = np.c_[OFFSET_DEVIATIONS, SLOPE_DEVIATIONS, np.outer(EFFECT_DEVIATIONS, own)]
+    own = factors[local.used] ** SLOPES[:, None]  # a prior follows the preference as far as it follows the model
+    own *= EFFECT_DEVIATIONS[:, None] / np.linalg.norm(own, axis=1, keepdims=True).clip(min=1e-9)
+    deviations = np.c_[OFFSET_DEVIATIONS, SLOPE_DEVIATIONS, own]
     expected = np.outer(SLOPES, x[:, 1]) + centre
     regression = Regression(x, labels, weights, expected, deviations)
     fits = regression.fit()
