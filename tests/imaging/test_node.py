@@ -6,6 +6,7 @@ from pandas import DataFrame
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from glaucofed.simulation.runner import run_sites
 from glaucofed_clients.assess import assess
 from glaucofed_clients.ledger import read_ledger
 from glaucofed_clients.nodes.imaging.attention import overlays
@@ -15,7 +16,10 @@ from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.modelfolder import load_model
 from glaucofed_common.models.cnn_lstm import CnnLstm
 from glaucofed_common.splits import TEST, parts
-from tests.sites import make_site
+from tests.imaging.conftest import SMALL
+from tests.sites import make_run, make_site
+from tests.vessel.sites import SMALL as SMALL_UNET
+from tests.vessel.sites import imaged_site
 
 
 @pytest.fixture(scope="module")
@@ -78,6 +82,25 @@ def test_the_same_seed_gives_the_same_model(trained, hospitals, train):
 def test_tuning_is_refused_under_differential_privacy(hospitals, train):
     with pytest.raises(Failure, match="must stay frozen"):
         train(hospitals, {"recipe": "paper"}, privacy={"epsilon": 3})
+
+
+def test_finite_weights_whose_output_overflows_are_not_published(hospitals, train):
+    versions = hospitals[0].models.versions("photos")
+    with pytest.raises(Failure, match="constant or not a number"):
+        train(hospitals, {"rounds": 1, "server_rate": 3e38})
+    assert hospitals[0].models.versions("photos") == versions
+
+
+@pytest.mark.system
+def test_a_model_that_keeps_the_prior_carries_the_runs_segmenter(hospitals, tmp_path, monkeypatch):
+    monkeypatch.setattr("glaucofed_server.plans.photos.LEAST_GAIN", -1)
+    sites = [*hospitals, imaged_site(tmp_path, "east", 14, "photo", "vessel_mask")]
+    results = run_sites(make_run(sites, SMALL_UNET | {"rounds": 2}, SMALL), sites, tmp_path / "out")
+    model, exams = hospitals[0].models.load("photos"), hospitals[0].exams()
+    assert model.card.preference.matrix and any(name.startswith("segmenter/") for name in model.weights)
+    tested = exams[parts(exams["draw"]) == TEST]
+    brier = results["tasks"]["photos"]["sites"]["north"]["federated"]["brier"]["value"]
+    assert ((assess(model, tested)["risk"] - tested["label"]) ** 2).mean() == pytest.approx(brier, abs=1e-4)
 
 
 def test_both_is_negative_as_soon_as_one_part_is():

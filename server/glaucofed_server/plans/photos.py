@@ -26,15 +26,17 @@ PROBES = 24
 class _Trainings:
     """One task's trainings. They start from the same weights, and their rounds are numbered on."""
 
+    network: CnnLstm
     start: Instruction
     round: int = 0
 
     def run(self, variant: Variant) -> Steps[dict[str, Array]]:
-        first = replace(
-            self.start, step="train", round=self.round, values={**self.start.values, **variant.model_dump()}
-        )
+        values = {**self.start.values, **variant.model_dump()}
+        first = replace(self.start, step="train", round=self.round, values=values)
         self.round += first.task.rounds
-        return (yield from train(first, first.task.rounds, limit=4.0))
+        weights = yield from train(first, first.task.rounds, limit=4.0)
+        _check_forward_pass(self.network, weights, variant.prior)
+        return weights
 
     def validate(self, variant: Variant, weights: Arrays) -> Steps[float | None]:
         """The mean AUC within sites, or None where no site may tell it."""
@@ -56,7 +58,7 @@ def plan(task: CnnLstmTask, consortium: Consortium) -> Plan:
     details["frozen_hash"] = digest(fixed)  # names a site's cache of features
     start = consortium.instruct("statistics", frozen=backbone | segmenter, values=details)
     arrays = network.trained() | (yield from _scaling(network, start, task))
-    trainings = _Trainings(replace(start, arrays=arrays))
+    trainings = _Trainings(network, replace(start, arrays=arrays))
 
     variant = Variant(endpoint=task.endpoint)
     weights = yield from trainings.run(variant)
@@ -65,18 +67,15 @@ def plan(task: CnnLstmTask, consortium: Consortium) -> Plan:
         candidate = Variant(endpoint=task.endpoint, prior=True)
         tried = yield from trainings.run(candidate)
         effect = round(((yield from trainings.validate(candidate, tried)) or 0) - without, 4)
-        trials = [
-            {"form": "matrix", "subject": "features along vessels", "effect": effect, "kept": effect >= LEAST_GAIN}
-        ]
         if effect >= LEAST_GAIN:
             variant, weights = candidate, tried
+        trials.append({"form": "matrix", "subject": "features along vessels", "effect": effect, "kept": variant.prior})
     others: dict[str, Array] = {}
     for endpoint in COMPARED if task.compare_endpoints else ():
         if endpoint != task.endpoint:
             other = yield from trainings.run(Variant(endpoint=endpoint, prior=variant.prior))
             others |= {f"{endpoint}/{name}": array for name, array in other.items()}
 
-    _check_forward_pass(network, weights, variant.prior)
     preference = Preference(version=1, matrix=SPATIAL_PRIOR) if variant.prior else Preference()
     card = Card(task=task, preference=preference, synthetic=consortium.run.synthetic, details=details)
     values = {**details, "card": card.model_dump(mode="json")}

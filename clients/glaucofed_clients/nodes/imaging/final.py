@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Self
 
 import numpy as np
 from pandas import DataFrame
@@ -33,11 +34,11 @@ class Study:
     unseen: list[Series]  # validation and test patients
     tested: Array  # per row
 
-    @staticmethod
-    def of(cohort: Cohort, endpoint: Endpoint) -> "Study":
+    @classmethod
+    def of(cls, cohort: Cohort, endpoint: Endpoint) -> Self:
         exams = cohort.exams.assign(label=endpoint_labels(cohort.exams, endpoint))
         training, unseen = labelled(cohort.series(endpoint, TRAIN)), cohort.series(endpoint, VALIDATION, TEST)
-        return Study(exams, training, unseen, (splits.parts(exams["draw"]) == TEST) & cohort.usable)
+        return cls(exams, training, unseen, (splits.parts(exams["draw"]) == TEST) & cohort.usable)
 
     def logits(self, trainer: Trainer) -> Array:
         return trainer.logits(self.unseen, len(self.exams))
@@ -70,10 +71,8 @@ def finish(site: Site, encoder: Encoder, cohort: Cohort, final: Instruction) -> 
 
     network.load(weights)
     logits = study.logits(trainer)
-    calibrated, plain = (
-        {"federated": logits, "alone": alone, "baseline": baseline},
-        {"global": Calibration().risks(logits)},
-    )
+    calibrated = {"federated": logits, "alone": alone, "baseline": baseline}
+    plain = {"global": Calibration().risks(logits)}
     if any(len(one) > 1 for one in study.unseen):
         calibrated["last_photo"] = trainer.logits(singles(study.unseen), rows)
         plain["visit_number"] = visit_numbers(study.unseen, rows)
@@ -81,9 +80,8 @@ def finish(site: Site, encoder: Encoder, cohort: Cohort, final: Instruction) -> 
     results |= attention_results(encoder, study.exams[study.tested], final.seed)
 
     line = study.calibration(logits)
-    card = card.model_copy(
-        update={"threshold": line.threshold, "details": card.details | {"calibration": asdict(line)}}
-    )
+    details = card.details | {"calibration": asdict(line)}
+    card = card.model_copy(update={"threshold": line.threshold, "details": details})
     carried = {name: array for name, array in final.frozen.items() if trainer.prior or not name.startswith(SEGMENTER)}
     site.models.publish(Model(card, carried | weights))
     keep_scores(site, card.task.name, study.exams, line.risks(logits), study.tested)
@@ -107,9 +105,8 @@ def _compare_endpoints(trainer: Trainer, cohort: Cohort, final: Instruction) -> 
     aucs, behind = {}, {}
     for endpoint in COMPARED:
         prefix = "" if endpoint == trainer.task.endpoint else f"{endpoint}/"
-        trainer.encoder.network.load(
-            {name.removeprefix(prefix): final.arrays[name] for name in final.arrays if name.startswith(prefix)}
-        )
+        weights = {name.removeprefix(prefix): array for name, array in final.arrays.items() if name.startswith(prefix)}
+        trainer.encoder.network.load(weights)
         study = Study.of(cohort, endpoint)
         logits, exams = study.logits(trainer), study.exams[study.tested]
         results |= {

@@ -50,10 +50,11 @@ class Trainer:
         )
 
     def optimiser(self, rate: float) -> torch.optim.Adam:
-        network = self.encoder.network
-        parts = [{"params": network.head.parameters(), "lr": rate}]
-        if self.task.tune:
-            parts.append({"params": network.backbone.parameters(), "lr": rate * BACKBONE_RATE})
+        """The backbone learns slowly, and so do the many weights that read the paper's flattened map."""
+        wide = ("head.recurrence.first.weight_ih",) if self.task.recipe == "paper" else ()
+        weights = {name: weight for name, weight in self.encoder.network.named_parameters() if weight.requires_grad}
+        slow = [weights.pop(name) for name in list(weights) if name.startswith(("backbone.", *wide))]
+        parts = [{"params": list(weights.values()), "lr": rate}, {"params": slow, "lr": rate * BACKBONE_RATE}]
         return torch.optim.Adam(parts, betas=(0.8, 0.99), fused=True)
 
     def step(
