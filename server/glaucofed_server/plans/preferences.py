@@ -17,6 +17,7 @@ LEAST_FACTOR, LARGEST_FACTOR = 0.05, 3.0
 # What a variant must win by, in cross-entropy and in standard errors. The matrix only fills gaps, while the other forms
 # discard information that a hospital outside the consortium may need.
 MATRIX_MARGIN, OTHER_MARGIN = (0.001, 0.0), (0.01, 1.0)
+DISPLACING = 2.0  # standard errors against another preference: of several challengers, one is often lucky
 LEAST_EIGENVALUE = 0.02
 COMPLETION_SWEEPS = 4
 
@@ -128,7 +129,8 @@ def judge(layout: Layout, sums: Arrays) -> Verdict:
     best, members = np.zeros(layout.members, np.int64), np.arange(layout.members)
     for variant, forms in enumerate(layout.variants):
         least, errors = MATRIX_MARGIN if forms == (MATRIX,) else OTHER_MARGIN
-        wins = gain[best, variant, members] > np.maximum(least, errors * error[best, variant, members])
+        needed = np.where(best > 0, DISPLACING, errors) * error[best, variant, members]
+        wins = gain[best, variant, members] > np.maximum(least, needed)
         best = np.where(wins, variant, best)
     return Verdict(gain[0], best)
 
