@@ -119,6 +119,23 @@ def test_no_fold_differs_from_the_whole_site_by_a_few_patients(tmp_path):
     assert (counts[-1] - counts[:-1])[leaves[:-1]].min() >= 10
 
 
+def test_a_lone_glaucoma_patient_is_behind_nothing_that_leaves(tmp_path):
+    frames = {"lone": eyes(60).assign(label=[1] + [0] * 59), "other": eyes(80, 1)}
+    ran = run(tmp_path / "out", build(tmp_path, frames))
+    sums = {**ran.step("lone", "scale")[1].sums, **ran.step("lone", "survey")[1].sums}
+    assert all(np.max(sums[name].patients) == 1 for name in ("labels", "effects", "importance"))
+    assert not ran.step("lone", "train")[1].sums
+
+
+def test_the_pooled_model_leaves_out_a_held_out_site(tmp_path):
+    sites = build(tmp_path, {"own": eyes(80, 1, ("iop",)), "guest": eyes(400, 2, ("iop",))})
+    pooled = []
+    for group, holdout in (sites, ["guest"]), (sites[:1], []):
+        results = run_sites(make_run(group, TASK | PLAIN | {"holdout": holdout}), group, tmp_path / str(len(group)))
+        pooled.append(results["tasks"]["diagnosis"]["sites"]["own"]["pooled"]["brier"]["value"])
+    assert pooled[0] == pytest.approx(pooled[1], abs=1e-6)
+
+
 def test_a_biomarker_that_only_the_sick_get_is_not_used(tmp_path):
     frame = eyes(150)
     frame["field_md"] = frame["field_md"].where(frame["label"] == 1)
@@ -175,7 +192,7 @@ def test_each_node_reads_its_own_categories(tmp_path):
     ("frame", "settings", "cause"),
     [
         (eyes(40).drop(columns="label"), {}, "trained nothing"),
-        (eyes(40).assign(label=1), {}, "every label is 1"),
+        (eyes(40).assign(label=1), {}, "trained nothing"),
         (eyes(40), {"server_rate": 1e4, **PLAIN}, "diverged"),
     ],
 )

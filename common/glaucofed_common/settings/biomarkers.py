@@ -49,6 +49,11 @@ class BiomarkerTask(Task):
     def _follow_recipe(cls, data: Any) -> Any:
         return {**cls.PAPER, **data} if isinstance(data, dict) and data.get("recipe") == "paper" else data
 
+    @property
+    def masks_hide(self) -> bool:
+        """Two totals that differ by one site give that site's terms away, masked or not."""
+        return not self.leave_one_site_out
+
     def network(self, inputs: Sequence[str]) -> "Network":
         """The network over these inputs. Import torch inside, so that reading a run file stays quick."""
         raise NotImplementedError

@@ -3,7 +3,6 @@
 import numpy as np
 
 from glaucofed_common.catalogue import Biomarker
-from glaucofed_common.errors import Failure
 from glaucofed_common.messages import SumSpec
 from glaucofed_common.settings.biomarkers import DIFFERENCE
 from glaucofed_common.stack import SCALE, Layout, Setup, layout_values
@@ -26,12 +25,6 @@ def scale(consortium: Consortium, layout: Layout) -> Steps[Setup]:
     else:
         sums = dict((yield consortium.instruct(SCALE, values=layout_values(layout), sums=specs)).sums)
 
-    labelled, positive = sums["labels"][:, -1]
-    if labelled and positive in (0, labelled):
-        raise Failure(
-            f"task '{consortium.task.name}' trained nothing: every label is {int(positive > 0)}; "
-            "it needs eyes with and without glaucoma"
-        )
     biomarkers = consortium.biomarkers
     typical, spread = np.array([_public_scale(name, biomarkers) for name in layout.inputs]).T
     moments = sums["moments/whole"] + sums["moments/fraction"]

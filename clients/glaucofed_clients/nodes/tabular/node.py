@@ -60,6 +60,8 @@ class TabularNode:
                 private = final.privacy or site.policy.privacy
                 studies[name] = TabularNode(site).study(replace(final, privacy=private))
             everyone = pool(list(studies.values()), len(layout.inputs))
+            held_out = np.array([name in task.holdout for name in studies])[everyone.origin]
+            everyone = replace(everyone, test=everyone.test | held_out)
             trainer, weights = train_alone(task, everyone, layout, final.seed)
             logits = trainer.logits(weights, np.zeros(layout.members, int))
             results = {}
@@ -88,7 +90,7 @@ class TabularNode:
 
     def _private_sums(self, instruction: Instruction) -> dict[str, Sum]:
         """All of the budget goes to the rounds that train the published model."""
-        if instruction.step != stack.TRAIN or self.site.exams()["label"].isna().all():
+        if instruction.step != stack.TRAIN:
             return {}
         from glaucofed_clients.nodes.tabular.private import private_round  # Opacus is slow to import
 
@@ -101,8 +103,9 @@ def _train(trainer: Trainer, instruction: Instruction) -> dict[str, Sum]:
     rows = study.training & ~study.validation if candidates else study.training
     holders = study.holders[int(candidates), :, : len(layout.inputs)]
     held = (holders >= study.least) & np.isfinite(trainer.setup.mean)
-    if trainer.task.adapt:  # with its own intercept, a site of one class has nothing to teach
-        held &= np.array([[study.table.has_both_classes(chosen)] for chosen in rows])
+    single = ~np.array([study.table.has_both_classes(chosen) for chosen in rows])
+    # With its own intercept, a site of one class has nothing to teach.
+    held &= (study.teaches(rows) | (single & (not trainer.task.adapt)))[:, None]
     if not held.any():
         return {}
     trained, loss = trainer.round(instruction.arrays, rows, instruction.round, instruction.rng())

@@ -30,6 +30,9 @@ SHARE = 0.5
 def private_round(site: Site, trainer: Trainer, instruction: Instruction, columns: Collection[str]) -> dict[str, Sum]:
     """`columns` are the inputs that this site keeps, which counts as public."""
     task, layout, table = trainer.task, trainer.setup.layout, trainer.study.table
+    rows = trainer.study.training[-1]
+    if (patients := table.patients(rows)) < trainer.study.least:
+        return {}
     rounds, variant = task.rounds - instruction.values["tried_rounds"], instruction.values["promoted"]
     mechanism = Mechanism(site, instruction, steps=rounds * task.steps, rate=task.private_rate)
     mechanism.charge(task.steps)
@@ -43,7 +46,6 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, column
     flat = stack[[place]].requires_grad_()
     optimiser = Optimiser("adam", flat, RATE * trainer.rate(instruction.round))
 
-    rows = trainer.study.training[-1]
     windows = table.windows(task.visits)
     windows = windows[(rows[windows] & (windows != PADDING)).any(axis=1)]
     owners = table.patient[windows[:, 0]]
@@ -62,7 +64,7 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, column
         optimiser.step(torch.from_numpy(mechanism.noised_sum(gradients)).to(device()) * free)
 
     stack[place] = flat.detach()[0]
-    return weight_update(instruction, trainer.arrays(stack), share=SHARE, patients=0, loss=0, held=shares)
+    return weight_update(instruction, trainer.arrays(stack), share=SHARE, patients=patients, loss=0, held=shares)
 
 
 def _series_of(patients: Array, windows: Array, owners: Array, rng: np.random.Generator) -> Array:

@@ -41,13 +41,13 @@ def scaling_sums(study: Study, inputs: int) -> dict[str, Sum]:
         labels.append(label_sums(study, parts[0]))
         holders.append([table.holders(~np.isnan(values) & rows[:, None]) for rows in parts])
         learners.append([table.holders(~np.isnan(values) & (rows & table.labelled)[:, None]) for rows in parts])
-        labelled.append([table.patients(rows & table.labelled) for rows in parts])
+        labelled.append([[table.patients(part) for part in table.classes(rows)] for rows in parts])
     fraction, whole = np.modf(np.stack(sums, axis=1))
     return {
         "moments/whole": Sum(whole, behind(holders)),
         "moments/fraction": Sum(fraction, behind(holders)),
-        "labels": Sum(np.stack(labels, axis=1), behind(labelled)),
-        "patients": Sum(np.array(learners)[:, 0], behind(learners)),
+        "labels": Sum(np.stack(labels, axis=1), behind(labelled).min(axis=1)),
+        "patients": Sum(np.array(learners)[:, 0] * study.teaches(study.training)[:, None], behind(learners)),
     }
 
 
@@ -62,18 +62,19 @@ def survey_sums(study: Study, setup: Setup) -> dict[str, Sum]:
         pairs.append([_pairs(study, present, rows) for rows in (inside, outside)])
         products.append(_correlations(z, table.weights(inside), pairs[-1][0]))
 
-        inside, outside = inside & table.labelled, outside & table.labelled
-        counts = [table.holders(present & rows[:, None]) for rows in (inside, outside)]
-        holders.append(np.array(counts) * table.has_both_classes(inside))
-        patients = np.minimum(counts[0], MOST_PATIENTS)
+        classes = [table.classes(rows) for rows in (inside, outside)]
+        holders.append([[table.holders(present & part[:, None]) for part in parts] for parts in classes])
+        inside = inside & table.labelled
+        patients = np.minimum(table.holders(present & inside[:, None]), MOST_PATIENTS)
         effects.append(_effects(z[inside], table.labels[inside], table.weights(inside)[inside], patients))
         importance.append(
-            _importance(study, z, inside, patients) if holders[-1][0].any() else np.zeros((3, z.shape[1]))
+            _importance(study, z, inside, patients) if table.has_both_classes(inside) else np.zeros((3, z.shape[1]))
         )
+    rarer = behind(holders).min(axis=1)  # these sums compare the classes, so each class must reach the minimum
     return {
         "products": Sum(np.stack(products, axis=1), behind(pairs)),
-        "effects": Sum(np.stack(effects, axis=1), behind(holders)),
-        "importance": Sum(np.stack(importance, axis=1), behind(holders)),
+        "effects": Sum(np.stack(effects, axis=1), rarer),
+        "importance": Sum(np.stack(importance, axis=1), rarer),
     }
 
 

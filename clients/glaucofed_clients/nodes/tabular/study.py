@@ -18,6 +18,7 @@ from glaucofed_common.stack import Layout, Setup
 
 VALIDATION_SHARE = 0.2
 SAMPLE_ROWS = 5000
+RAREST = 3  # patients in a class. With fewer, an update would be little more than their own values.
 VALIDATION_STREAM, SPARE_STREAM, SAMPLE_STREAM = 1001, 1002, 1003  # far from the streams of the repeats
 
 
@@ -89,6 +90,11 @@ class Study:
                 for part in (self.training, self.training & ~self.validation)
             ]
         )
+
+    def teaches(self, rows: Array) -> Array:
+        """(members,): whether (members, rows) holds enough patients of each class to train on."""
+        rarer = [min(self.table.patients(part) for part in self.table.classes(chosen)) for chosen in rows]
+        return np.asarray(np.array(rarer) >= min(self.least, RAREST))
 
     def counted(self, member: int, among: Array) -> tuple[Array, Array]:
         """Of the rows `among`: those in a member's statistics, and those that only the published member counts.

@@ -56,8 +56,12 @@ class Table:
         held[self.patient[row], column] = True
         return np.asarray(held.sum(axis=0))
 
+    def classes(self, rows: Array) -> tuple[Array, Array]:
+        """Of a mask of rows: the healthy, and those with glaucoma."""
+        return rows & (self.labels == 0), rows & (self.labels == 1)
+
     def has_both_classes(self, rows: Array) -> bool:
-        return bool((self.labels[rows] == 0).any() and (self.labels[rows] == 1).any())
+        return all(part.any() for part in self.classes(rows))
 
     @cached_property
     def _order(self) -> Array:
