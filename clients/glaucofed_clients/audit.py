@@ -5,12 +5,13 @@ The newest hash is also kept in the key folder, so that cutting off the end show
 
 import hashlib
 import json
+import mmap
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Failure
@@ -32,42 +33,36 @@ class AuditLog:
         return self.site.folder / "keys" / "audit-head.json"
 
     def _head(self) -> Mapping[str, Any]:
-        return json.loads(self._head_file.read_bytes()) if self._head_file.exists() else START
+        """It may lag behind the log, or be empty after a power cut. It is never ahead, unless the log was cut."""
+        return _link(self._head_file.read_bytes() if self._head_file.exists() else b"")
 
-    def append(self, facts: Mapping[str, Any], *, durable: bool) -> None:
-        """Call this before the reply is sent. The head is written first and holds the whole entry, so that an append
-        that a kill cut short is completed by the next."""
-        head = self._head()
-        entry = {"number": head["number"] + 1, "time": datetime.now(UTC).isoformat(timespec="seconds"), **facts}
-        entry["previous"] = head["hash"]
-        entry["hash"] = _hash(entry)
+    def append(self, facts: Mapping[str, Any]) -> None:
+        """Call this before the reply is sent. It returns once the entry is on disk."""
         with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
-            if head["number"] and not _ends_with(log.fileno(), _line(head)):
-                log.write(_line(head))
-                log.flush()
-            write_file(self._head_file, _line(entry), durable=False)
+            last = max(self._head(), _link(_last_line(log)), key=lambda link: link["number"])
+            entry = {"number": last["number"] + 1, "time": datetime.now(UTC).isoformat(timespec="seconds"), **facts}
+            entry["previous"] = last["hash"]
+            entry["hash"] = _hash(entry)
             log.write(_line(entry))
-            if durable:
-                log.flush()
-                os.fsync(log.fileno())
+            log.flush()
+            os.fsync(log.fileno())
+        write_file(self._head_file, _line({key: entry[key] for key in START}), durable=False)
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """The entries, oldest first. Raises Failure at the first one that was changed, removed or moved."""
         last: Mapping[str, Any] = START
-        head = self._head()
-        for number, line in enumerate(self.path.read_bytes().splitlines() if self.path.exists() else [], start=1):
+        head, text = self._head(), self.path.read_bytes() if self.path.exists() else b""
+        for number, line in enumerate(text.split(b"\n")[:-1], start=1):
             try:
                 entry = json.loads(line)
                 whole = entry["previous"] == last["hash"] and entry["hash"] == _hash(entry)
             except (ValueError, KeyError, TypeError):
                 whole = False
-            if not whole or (number == head["number"] and entry != head):
+            if not whole or (number == head["number"] and entry["hash"] != head["hash"]):
                 raise Failure(f"{self.path}: line {number} was changed, or an entry before it was removed")
             yield entry
             last = entry
-        if head.get("previous") == last["hash"]:
-            yield dict(head)
-        elif last["number"] < head["number"]:
+        if last["number"] < head["number"]:
             raise Failure(f"{self.path}: entries {last['number'] + 1} to {head['number']} were removed from its end")
 
 
@@ -79,5 +74,22 @@ def _line(entry: Mapping[str, Any]) -> bytes:
     return json.dumps(entry).encode() + b"\n"
 
 
-def _ends_with(descriptor: int, text: bytes) -> bool:
-    return os.pread(descriptor, len(text), max(os.fstat(descriptor).st_size - len(text), 0)) == text
+def _link(line: bytes) -> Mapping[str, Any]:
+    """An entry's number and hash."""
+    try:
+        entry = json.loads(line)
+        return {"number": int(entry["number"]), "hash": entry["hash"]}
+    except (ValueError, KeyError, TypeError):
+        return START
+
+
+def _last_line(log: BinaryIO) -> bytes:
+    """The last whole line. What follows it was torn by a power cut or a full disk, was never sent, and is removed."""
+    if not log.seek(0, os.SEEK_END):
+        return b""
+    with mmap.mmap(log.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        end = text.rfind(b"\n") + 1
+        line, torn = text[text.rfind(b"\n", 0, max(end - 1, 0)) + 1 : end], end < len(text)
+    if torn:
+        log.truncate(end)
+    return line

@@ -14,7 +14,8 @@ from glaucofed_common.runfile import Task
 
 IMAGES = ("photo", "angiogram", "vessel_mask")
 ROLES = ("patient", "eye", "label", "sex", "device", *IMAGES)
-PRIVATE = "withheld under differential privacy"
+WEAKEST = Privacy(epsilon=10)  # that a run can ask for, so that no server passes off next to no noise as privacy
+PRIVATE = Figure(value=None, patients=None, reason="withheld under differential privacy")
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,15 @@ def admit(policy: Policy, task: Task, asked: Privacy | None, round_number: int =
             raise Refusal(f"this site's policy does not list '{name}' under `{key}`")
     if max(task.rounds, round_number) > policy.max_rounds:
         raise Refusal(f"this site's policy allows at most {policy.max_rounds} rounds (`max_rounds`)")
-    demands = [privacy for privacy in (asked, policy.privacy) if privacy]
-    if not demands:
-        return None
-    return Privacy(epsilon=min(p.epsilon for p in demands), delta=min(p.delta for p in demands))
+    if asked is None:
+        return policy.privacy
+    own = policy.privacy or WEAKEST
+    return Privacy(epsilon=min(asked.epsilon, own.epsilon), delta=min(asked.delta, own.delta))
 
 
 def describe(site: Site, signing_key: str, private: bool) -> Holdings:
-    """Which columns a site keeps counts as public, also under differential privacy. Counts and findings do not."""
-    exams, least = site.exams(), 1 if private else site.policy.min_patients
+    """Which columns have enough patients counts as public under differential privacy. Counts and findings do not."""
+    exams, least = site.exams(), site.policy.min_patients
     known = {name: biomarker for name, biomarker in site.store.biomarkers().items() if name in exams}
     holders = exams[list(known)].notna().groupby(exams["draw"]).any().sum()
     patients = exams["draw"].nunique()
@@ -63,7 +64,7 @@ def release(policy: Policy, instruction: Instruction, update: Update) -> Release
     terms, withheld = {}, []
     for name in update.sums.keys() & instruction.sums.keys():
         term = update.sums[name]
-        allowed = np.asarray(term.noised if private else np.asarray(term.patients) >= policy.min_patients)
+        allowed = np.asarray((np.asarray(term.patients) >= policy.min_patients) & (term.noised or not private))
         terms[name] = np.asarray(term.values) if allowed.all() else np.where(allowed, term.values, 0)
         if not allowed.all():
             withheld.append(name)
@@ -72,13 +73,18 @@ def release(policy: Policy, instruction: Instruction, update: Update) -> Release
     except fixedpoint.OutOfRange as error:
         raise Refusal(f"this site's own check failed: {error}") from None
 
+    if private:  # even which figures exist depends on the patients
+        nulls: Results = {f"{arm}/auc": PRIVATE for arm in ("federated", "alone", "baseline") if instruction.final}
+        return Release(words, nulls, sorted([*withheld, *update.results]))
+
     results: Results = {}
+    reason = f"withheld: fewer than {policy.min_patients} patients"
     for path, result in update.results.items():
-        if not private and (result.patients or 0) >= policy.min_patients:
-            results[path] = result
+        # Rounded down, since the difference of two exact counts could tell of a small group.
+        if patients := (result.patients or 0) // policy.min_patients * policy.min_patients:
+            results[path] = result.model_copy(update={"patients": patients})
             continue
         withheld.append(path)
-        reason = PRIVATE if private else f"withheld: fewer than {policy.min_patients} patients"
         if path.startswith(("subgroups/", "cohort/")):
             continue  # here the path itself tells of those few patients
         if isinstance(result, Figure):

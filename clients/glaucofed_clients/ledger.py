@@ -2,8 +2,13 @@
 
 from glaucofed_clients.site import Site
 from glaucofed_common.config import Strict
+from glaucofed_common.errors import Refusal
 
 KEY = "privacy_ledger"
+
+
+class BudgetSpent(Refusal):
+    """The next steps would take the site past its budget."""
 
 
 class Ledger(Strict):

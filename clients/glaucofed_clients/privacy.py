@@ -12,7 +12,7 @@ from opacus.accountants import RDPAccountant
 from opacus.accountants.utils import get_noise_multiplier
 from scipy.special import ndtri
 
-from glaucofed_clients.ledger import Ledger, read_ledger, write_ledger
+from glaucofed_clients.ledger import BudgetSpent, Ledger, read_ledger, write_ledger
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Refusal
 from glaucofed_common.messages import Array, Instruction
@@ -39,7 +39,7 @@ class Mechanism:
         history = tuple((noise, rate, count) for (noise, rate), count in spent.items())
         epsilon = _epsilon(history, self.delta)
         if epsilon > budget:
-            raise Refusal(f"this site's privacy budget of epsilon {budget:g} is spent")
+            raise BudgetSpent(f"this site's privacy budget of epsilon {budget:g} is spent")
         write_ledger(self.site, Ledger(history=history, epsilon=epsilon, delta=self.delta))
         self._paid += steps
 

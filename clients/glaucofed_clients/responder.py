@@ -11,7 +11,7 @@ from typing import Any
 
 from glaucofed_clients import exit as gate
 from glaucofed_clients.audit import AuditLog
-from glaucofed_clients.ledger import read_ledger
+from glaucofed_clients.ledger import BudgetSpent, read_ledger
 from glaucofed_clients.masker import Masker
 from glaucofed_clients.nodes.base import Node
 from glaucofed_clients.site import Site
@@ -19,7 +19,7 @@ from glaucofed_common import PROTOCOL, __version__, wire
 from glaucofed_common.errors import Refusal
 from glaucofed_common.files import write_file
 from glaucofed_common.masking import Advert
-from glaucofed_common.messages import Arrays, Instruction
+from glaucofed_common.messages import Arrays, Instruction, Update
 from glaucofed_common.modelfolder import pack_arrays
 from glaucofed_common.results import RESULTS
 from glaucofed_common.runfile import Task
@@ -46,7 +46,7 @@ class Responder:
         facts |= {"reply": reply.topic, "bytes": len(reply.header) + len(reply.blob), "sha256": content.hexdigest()}
         if reply.topic in (Topic.REFUSED, Topic.DESCRIBE):
             facts["sent"] = reply.body
-        AuditLog(self.site).append(facts, durable=reply.topic in (Topic.STEP, Topic.DESCRIBE))
+        AuditLog(self.site).append(facts)
         return reply
 
     def node(self, task: Task) -> Node:
@@ -108,7 +108,7 @@ class Responder:
             return Packet(Topic.NEED_FROZEN)
         instruction = replace(instruction, privacy=privacy)
 
-        update = self.node(task).answer(instruction)
+        update, notice = self._update(instruction)
         if instruction.final:
             write_file(self.site.results_file(task.name), RESULTS.dump_json(update.results))
 
@@ -118,10 +118,20 @@ class Responder:
         sums = sorted({name.split("/")[0] for name in instruction.sums})
         facts |= {"sums": sums, "results": len(release.results), "withheld": release.withheld}
         facts["protected"] = [str(name) for name in request.body.get("protected", ())]
-        body = {"results": RESULTS.dump_python(release.results, mode="json")}
+        body = {"results": RESULTS.dump_python(release.results, mode="json"), "notice": notice}
         if privacy:
             body["epsilon"] = facts["epsilon"] = read_ledger(self.site).epsilon
         return Packet(Topic.STEP, body, pack_arrays(release.words))
+
+    def _update(self, instruction: Instruction) -> tuple[Update, str | None]:
+        """The node's answer, and why it adds nothing if the privacy budget has run out in the course of the task."""
+        try:
+            update = self.node(instruction.task).answer(instruction)
+        except BudgetSpent as spent:
+            if instruction.round <= 1:
+                raise
+            return Update(), str(spent)  # what was paid for so far still becomes a model
+        return replace(update, sums={}) if self.site.name in instruction.task.holdout else update, None
 
     def _frozen_arrays(self, request: Packet) -> Arrays | None:
         """The arrays that the request names by hash, or None if the server has yet to send them."""

@@ -133,9 +133,11 @@ def _auc(labels: Array, draws: Array, scores: Array) -> Array:
 
 
 def _behind(metric: str, draws: Array, labels: Array, called: Array) -> int:
-    """The patients in a metric's denominator."""
-    rows = {"recall": labels == 1, "sensitivity_at_95": labels == 1, "specificity": labels == 0, "precision": called}
-    return _count(draws[rows[metric]] if metric in rows else draws)
+    """AUC stands on all patients. The others, taken together, tell of each class, so they stand on the rarer one."""
+    if metric == "auc":
+        return _count(draws)
+    groups = [labels == 1, labels == 0, *([called] if metric == "precision" else [])]
+    return min(_count(draws[rows]) for rows in groups)
 
 
 def _roc(labels: Array, draws: Array, scores: Array) -> Curve:
@@ -158,7 +160,7 @@ def _calibration(labels: Array, draws: Array, scores: Array) -> Curve:
     return Curve(
         x=tuple(scores[repeat[part], row[part]].mean().round(3) for part in bins),
         y=tuple(labels[row[part]].mean().round(3) for part in bins),
-        patients=min(_count(draws[row[part]]) for part in bins),
+        patients=min(_count(draws[rows]) for rows in [*(row[part] for part in bins), labels == 0, labels == 1]),
     )
 
 

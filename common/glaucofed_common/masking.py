@@ -47,8 +47,9 @@ class Advert(Strict):
 
 
 def threshold(sites: int) -> int:
-    """More than half, so that a server cannot collect both secrets of one site from two groups of its peers."""
-    return sites // 2 + 1
+    """More than two thirds, so that a server which tells each site another story of who dropped out cannot collect
+    enough shares to unmask one. Of three sites, two are enough for that too."""
+    return 2 if sites <= 3 else 2 * sites // 3 + 1
 
 
 def private_key(secret: str) -> X25519PrivateKey:

@@ -35,6 +35,11 @@ class Task(Strict):
     def kind(self) -> Kind:
         return KINDS[self.model]
 
+    @property
+    def masks_hide(self) -> bool:
+        """False where a task's totals, taken together, give away each site's terms."""
+        return True
+
     def among(self, held: Mapping[str, Biomarker]) -> tuple[str, ...]:
         """Those of a site's biomarkers that this task may read."""
         return tuple(held) if self.kind.needs == ("table",) else ()

@@ -15,27 +15,30 @@ from glaucofed_server.driver import Driver
 from glaucofed_server.events import Events, now
 from glaucofed_server.exchange import Exchange, Names
 from glaucofed_server.plans.base import Outcome
-from glaucofed_server.results import new_results, write_results
+from glaucofed_server.results import failure_of, new_results, write_results
 
 
 def execute(run: Run, grid: Grid, out: Path, names: Names | None = None, *, report: bool = True) -> None:
-    """A task that fails does not stop the others. In the end a Failure names each one, with its cause."""
+    """A task that fails does not stop the others, unless its settings are wrong. A Failure then names each one."""
     if not run.tasks:
         raise InputError("the run file has no [[tasks]]")
     started = _claim(run, out)
     events, exchange = Events(out), Exchange(grid, run.deadline, names)
     events.emit("run_started", tasks=[task.name for task in run.tasks], sites=[site.name for site in run.sites])
     outcomes: dict[str, Outcome] = {}
-    records = {task.name: _task(run, task, exchange, out, outcomes) for task in run.tasks}
+    records: dict[str, Any] = {}
+    for task in run.tasks:
+        records[task.name] = _task(run, task, exchange, out, outcomes)
+        if records[task.name].get("wrong_input"):
+            break
     write_results(out, new_results(run, started, records))
     if report:
         from glaucofed_server.report import write_report  # matplotlib is slow to import
 
         write_report(out)
-    errors = "\n".join(record["error"] for record in records.values() if record["status"] == "failed")
-    if errors:
-        events.emit("run_failed", error=errors)
-        raise Failure(errors)
+    if failure := failure_of(records):
+        events.emit("run_failed", error=str(failure))
+        raise failure
     events.emit("run_done")
 
 
@@ -68,11 +71,9 @@ def _task(run: Run, task: Task, exchange: Exchange, out: Path, outcomes: dict[st
             save_model(outcome.model, folder)
             record |= outcome.model.card.model_dump(mode="json", include={"threshold", "preference"})
             record["hash"] = outcome.model.hash
-    except InputError:
-        raise
     except Failure as error:
         events.emit("task_failed", task=task.name, error=str(error))
-        return driver.record() | {"status": "failed", "error": str(error)}
+        return driver.record() | {"status": "failed", "error": str(error), "wrong_input": isinstance(error, InputError)}
     saved.write("done", {"record": record, "details": dict(outcome.details)})
     saved.drop_rounds()
     events.emit("task_done", task=task.name, seconds=record["seconds"])

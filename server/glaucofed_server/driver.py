@@ -24,6 +24,8 @@ from glaucofed_server.exchange import Exchange
 from glaucofed_server.plans.base import Consortium, Outcome, Plan, Totals
 from glaucofed_server.rounds import Round, RoundFailed
 
+TRIES = 3
+
 
 @dataclass
 class Driver:
@@ -33,13 +35,13 @@ class Driver:
     checkpoints: Checkpoints
     events: Events
     _holdings: dict[str, Holdings] = field(default_factory=dict)
-    _unreached: set[str] = field(default_factory=set)  # sites that may yet join
+    _tries: dict[str, int] = field(default_factory=dict)  # per site that has not joined: how often it is still asked
     _frozen: tuple[Arrays, bytes, str | None] = ({}, b"", None)  # the latest frozen arrays, packed, and their hash
     _history: list[dict[str, Any]] = field(default_factory=list)
     _problems: list[dict[str, Any]] = field(default_factory=list)
     _results: dict[str, Results] = field(default_factory=dict)
     _epsilon: dict[str, float] = field(default_factory=dict)
-    _masked: list[bool] = field(default_factory=list)  # per round that had sums
+    _mixed: list[int] = field(default_factory=list)  # per round that had sums: the sites under its masks
 
     def drive(self, earlier: Mapping[str, Outcome]) -> Outcome:
         founders = self._founders()
@@ -56,8 +58,8 @@ class Driver:
 
     def record(self) -> dict[str, Any]:
         """What `results.json` holds of this task, whether or not it succeeded."""
-        masked = bool(self._masked) and all(self._masked)
-        protected = self._widely_held() if masked else []
+        fewest = min(self._mixed, default=0)
+        masked, protected = fewest > 0, self._widely_held() if fewest >= PROTECTING_SITES else []
         return {
             "node": self.task.node,
             "model": self.task.model,
@@ -90,16 +92,22 @@ class Driver:
         return Counter(name for site in self._contributors().values() for name in self.task.among(site.biomarkers))
 
     def _widely_held(self) -> list[str]:
-        return sorted(name for name, count in self._holders().items() if count >= PROTECTING_SITES)
+        holders = self._holders() if self.task.masks_hide else {}
+        return sorted(name for name, count in holders.items() if count >= PROTECTING_SITES)
 
     def _founders(self) -> dict[str, Holdings]:
         """The sites that the plan is made for. A resumed task keeps those that it began with."""
         names = [site.name for site in self.run.sites]
         if stored := self.checkpoints.read("sites"):
             self._holdings = {name: Holdings.model_validate(site) for name, site in stored.items()}
-            self._unreached = set(names) - set(stored)
+            self._tries = dict.fromkeys(set(names) - set(stored), TRIES)
             return self._contributors()
-        self._describe(names, self.run.quorum or len(names) // 2 + 1)
+        quorum, self._tries = self.run.quorum or len(names) // 2 + 1, dict.fromkeys(names, TRIES)
+        self._describe(names, quorum)
+        reached = len(names) - len(self._tries.keys() - set(self.exchange.online()))
+        if reached < quorum:
+            shortfall = f"{reached} sites are online, and the quorum is {quorum}"
+            raise Failure(f"task '{self.task.name}' did not start: {shortfall}{self._causes()}")
         if not self._contributors():
             needs = " or ".join(self.task.kind.needs)
             raise Failure(f"task '{self.task.name}' trained nothing: no site offers {needs} data{self._causes()}")
@@ -109,16 +117,19 @@ class Driver:
     def _describe(self, sites: Collection[str], quorum: int) -> None:
         brief = wire.Brief(task=self.task, privacy=self.run.privacy).model_dump(mode="json")
         replies = self.exchange.ask(dict.fromkeys(sites, Packet(Topic.DESCRIBE, brief)), quorum)
-        self._unreached = self._unreached - set(sites) | (replies.causes.keys() - set(self.exchange.online()))
         for name, packet in replies.packets.items():
             try:
                 site = Holdings.model_validate(packet.body)
             except ValidationError:
                 replies.causes[name] = "its description of itself was refused: it is malformed"
                 continue
+            del self._tries[name]
             if set(site.kinds) & set(self.task.kind.needs):
                 self._holdings[name] = site
-        self._note_problems(replies.causes, "describe", 0)
+        for name in replies.causes.keys() & set(self.exchange.online()):
+            self._tries[name] -= 1
+        told = {(problem["site"], problem["cause"]) for problem in self._problems}
+        self._note_problems(dict(replies.causes.items() - told), "describe", 0)
 
     def _round(self, index: int, instruction: Instruction) -> Totals:
         if instruction.frozen and instruction.frozen is not self._frozen[0]:
@@ -141,20 +152,20 @@ class Driver:
             )
         self._note_problems(minutes.causes, instruction.step, instruction.round, quietly=bool(stored))
         self._epsilon |= minutes.epsilon
-        self._masked += [minutes.masked] if instruction.sums else []
+        self._mixed += [len(totals.results) if minutes.masked else 0] if instruction.sums else []
         if instruction.final:
             self._results |= totals.results
             self.checkpoints.write_final(request)
         return totals
 
     def _live_round(self, instruction: Instruction, request: Packet, digest: str) -> tuple[Totals, Minutes]:
-        if self._unreached and (late := self._unreached & set(self.exchange.online())):
+        if late := [name for name, tries in self._tries.items() if tries and name in self.exchange.online()]:
             self._describe(late, 0)
         contributors = self._contributors()
         sites = self._holdings if instruction.final else contributors
         quorum = min(self.run.quorum or len(contributors) // 2 + 1, len(contributors))
-        least = {None: PROTECTING_SITES, True: 2, False: len(sites) + 1}[self.run.masking]
-        masked = bool(instruction.sums) and len(sites) >= least
+        usual = len(sites) > 1 and len(sites) + len(self._tries) >= PROTECTING_SITES  # absent sites count too
+        masked = bool(instruction.sums) and (usual if self.run.masking is None else self.run.masking)
 
         keys = {name: site.signing_key for name, site in sites.items()}
         current = Round(self.exchange, instruction, request, self._frozen[1], quorum)

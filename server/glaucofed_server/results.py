@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.files import write_json
 from glaucofed_common.runfile import Run
 from glaucofed_server.events import now
@@ -39,6 +40,13 @@ def write_results(out: Path, results: dict[str, Any]) -> None:
 
 def read_results(out: Path) -> dict[str, Any]:
     return dict(json.loads((out / FILE).read_bytes()))
+
+
+def failure_of(tasks: dict[str, Any]) -> Failure | None:
+    """One error that names every failed task, with its cause."""
+    failed = [task for task in tasks.values() if task["status"] == "failed"]
+    kind = InputError if any(task["wrong_input"] for task in failed) else Failure
+    return kind("\n".join(task["error"] for task in failed)) if failed else None
 
 
 def _means_within_sites(sites: dict[str, Any]) -> dict[str, dict[str, float]]:

@@ -13,7 +13,7 @@ from glaucofed_common.masking import Advert
 from glaucofed_common.messages import Arrays, Instruction
 from glaucofed_common.results import RESULTS, Results
 from glaucofed_common.wire import Packet, Topic
-from glaucofed_server.exchange import Exchange
+from glaucofed_server.exchange import CAUSE_LENGTH, Exchange
 from glaucofed_server.plans.base import Totals
 from glaucofed_server.screening import outliers
 
@@ -23,6 +23,10 @@ Value = TypeVar("Value")
 
 class RoundFailed(Failure):
     """Too few sites answered, or their total is wrong."""
+
+
+class MasksLost(RoundFailed):
+    """The quorum is there, but too many sites left after sending their keys. Those that stayed can start again."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class Round:
     quorum: int
     causes: dict[str, str] = field(default_factory=dict)  # why a site is missing from the total
     answers: dict[str, Answer] = field(default_factory=dict)
+    _threshold: int = 0
 
     def plain(self, sites: Collection[str]) -> Totals:
         """Each site's terms are screened before any is added."""
@@ -50,7 +55,7 @@ class Round:
         for site in outliers(terms):
             self.causes[site] = "its update is far larger than the other sites'"
             del terms[site]
-        self._require(terms, self.quorum)
+        self._require(terms)
         self.answers = {site: self.answers[site] for site in terms}
         totals = self._totals(self._added())
         return totals if self.instruction.task.aggregation == "mean" else replace(totals, terms=terms)
@@ -60,6 +65,12 @@ class Round:
 
         `protected` names the biomarkers that enough sites hold for masks to hide their terms; sites audit it.
         """
+        try:
+            return self._masked(signing_keys, protected)
+        except MasksLost:
+            return self._masked({site: key for site, key in signing_keys.items() if site not in self.causes}, protected)
+
+    def _masked(self, signing_keys: Mapping[str, str], protected: list[str]) -> Totals:
         session = secrets.token_hex(16)
 
         def read_advert(site: str, packet: Packet) -> Advert:
@@ -68,10 +79,9 @@ class Round:
                 raise ValueError
             return advert
 
-        self.quorum = max(self.quorum, 2)
+        self.quorum, self._threshold = max(self.quorum, 2), 0
         adverts = self._ask(dict.fromkeys(signing_keys, Packet(Topic.KEYS, {"session": session})), read_advert)
-        needed = masking.threshold(len(adverts))
-        self.quorum = max(self.quorum, needed)
+        self._threshold = masking.threshold(len(adverts))
 
         request = Packet(Topic.SHARES, {"session": session, "adverts": {s: a.model_dump() for s, a in adverts.items()}})
         sealed = self._ask(
@@ -88,7 +98,6 @@ class Round:
             requests[site] = replace(self.request, body={**self.request.body, "masking": masks, "protected": protected})
         self._step(requests)
 
-        self.quorum = needed
         request = Packet(Topic.UNMASK, {"session": session, "answered": list(self.answers)})
         shares = self._ask(
             dict.fromkeys(self.answers, request), lambda _, packet: {site: str(packet.body[site]) for site in sealed}
@@ -116,7 +125,9 @@ class Round:
         return total
 
     def _step(self, requests: Mapping[str, Packet]) -> None:
-        def read(_: str, packet: Packet) -> Answer:
+        def read(site: str, packet: Packet) -> Answer:
+            if notice := packet.body.get("notice"):
+                self.causes[site] = str(notice)[:CAUSE_LENGTH]
             words, epsilon = packet.arrays(), packet.body.get("epsilon")
             fixedpoint.check_layout(words, self.instruction.sums)
             return Answer(words, RESULTS.validate_python(packet.body["results"]), epsilon and float(epsilon))
@@ -124,10 +135,11 @@ class Round:
         self.answers = self._ask(requests, read)
 
     def _ask(self, requests: Mapping[str, Packet], read: Callable[[str, Packet], Value]) -> dict[str, Value]:
-        replies = self.exchange.ask(requests, self.quorum, frozen=self.frozen, insist=self.instruction.final)
+        needed = max(self.quorum, self._threshold)
+        replies = self.exchange.ask(requests, needed, frozen=self.frozen, insist=self.instruction.final)
         self.causes |= replies.causes
         values = self._keep(replies.packets, read)
-        self._require(values, self.quorum)
+        self._require(values)
         return values
 
     def _keep(self, replies: Mapping[str, Reply], read: Callable[[str, Reply], Value]) -> dict[str, Value]:
@@ -141,9 +153,11 @@ class Round:
                 self.causes[site] = "its reply was refused: it is malformed or not signed"
         return values
 
-    def _require(self, sites: Collection[str], quorum: int) -> None:
-        if len(sites) < quorum:
-            raise RoundFailed(f"{len(sites)} sites answered, and {quorum} are needed")
+    def _require(self, sites: Collection[str]) -> None:
+        if len(sites) < self.quorum:
+            raise RoundFailed(f"{len(sites)} sites answered, and the quorum is {self.quorum}")
+        if len(sites) < self._threshold:
+            raise MasksLost(f"{len(sites)} sites answered, and removing the masks takes {self._threshold}")
 
     def _added(self) -> Arrays:
         total = fixedpoint.zeros(self.instruction.sums)

@@ -6,7 +6,7 @@ import pytest
 from opacus.accountants import RDPAccountant
 
 from glaucofed_clients.audit import AuditLog
-from glaucofed_clients.exit import describe, release
+from glaucofed_clients.exit import admit, describe, release
 from glaucofed_clients.ledger import read_ledger
 from glaucofed_clients.privacy import Mechanism
 from glaucofed_clients.site import Site
@@ -34,24 +34,25 @@ def released(update, **fields):
 
 def test_nothing_over_fewer_than_ten_patients_leaves():
     results = {
-        "federated/auc": Figure(value=0.9, patients=10),
+        "federated/auc": Figure(value=0.9, patients=17),
         "federated/recall": Figure(value=0.8, low=0.7, high=1, patients=9),
         "curves/federated/roc": Curve(x=(0, 1), y=(0, 1), patients=9),
         "subgroups/device/Rare/auc": Figure(value=0.6, patients=2),
     }
     sums, left = released(Update({"a": Sum([3, 4], [9, 10]), "unasked": Sum(1, 99)}, results))
     assert sums == {"a": [0, 4], "b": 0}
-    assert left["federated/auc"] == results["federated/auc"]
+    assert left["federated/auc"] == Figure(value=0.9, patients=10)
     assert left["federated/recall"] == Figure(value=None, patients=None, reason="withheld: fewer than 10 patients")
     assert left["curves/federated/roc"].x == ()
     assert "subgroups/device/Rare/auc" not in left
 
 
 def test_under_differential_privacy_only_noised_sums_leave():
-    update = Update({"a": Sum([3, 4], 500), "b": Sum(5, 3, noised=True)}, {"x/auc": Figure(value=1, patients=500)})
-    sums, results = released(update, privacy=Privacy(epsilon=1))
+    update = Update({"a": Sum([3, 4], 500), "b": Sum(5, 10, noised=True)}, {"x/auc": Figure(value=1, patients=500)})
+    sums, results = released(update, privacy=Privacy(epsilon=1), final=True)
     assert sums == {"a": [0, 0], "b": 5}
-    assert results["x/auc"].value is None
+    assert (results["federated/auc"].value, "x/auc" in results) == (None, False)
+    assert released(Update({"b": Sum(5, 9, noised=True)}), privacy=Privacy(epsilon=1))[0]["b"] == 0
 
 
 def test_a_site_names_only_allowed_biomarkers_that_enough_patients_have(tmp_path):
@@ -103,15 +104,39 @@ def test_an_edited_audit_log_does_not_verify(log, edit):
     for _ in range(2):  # later entries do not hide it
         with pytest.raises(Failure, match="removed"):
             list(log.entries())
-        log.append({}, durable=False)
+        log.append({})
 
 
-def test_an_entry_that_a_kill_cut_short_is_restored(log):
+def test_the_log_survives_a_power_cut(log):
     before = list(log.entries())
-    log.path.write_text("".join(log.path.read_text().splitlines(keepends=True)[:-1]))
+    log.path.write_text(log.path.read_text() + '{"number": 99, "ti')
+    (log.site.keys / "audit-head.json").write_text("")
     assert list(log.entries()) == before
-    log.append({}, durable=False)
+    log.append({})
     assert list(log.entries())[:-1] == before
+
+
+def test_a_run_cannot_ask_for_token_privacy():
+    task, token = Task(**toy.TASK), Privacy(epsilon=1000, delta=0.5)
+    assert admit(Policy(), task, token) == Privacy(epsilon=10, delta=1e-5)
+    assert admit(Policy(privacy=Privacy(epsilon=2)), task, token).epsilon == 2
+
+
+def test_a_budget_that_runs_out_in_a_task_keeps_the_rounds_that_were_paid_for(tmp_path, monkeypatch):
+    answer = toy.ToyNode.answer
+
+    def charging(node, step):
+        if step.round:
+            Mechanism(node.site, step, steps=2, rate=1).charge(1)
+        return answer(node, step)
+
+    monkeypatch.setattr(toy.ToyNode, "answer", charging)
+    sites = [toy_site(tmp_path, "a", 20, privacy=Privacy(epsilon=3))]
+    record, weight = run_toy(sites, tmp_path / "first")
+    assert weight == pytest.approx(0.15, abs=1e-6)
+    assert [(problem["round"], "spent" in problem["cause"]) for problem in record["problems"]] == [(3, True)]
+    with pytest.raises(Failure, match="is spent"):
+        run_toy(sites, tmp_path / "second")
 
 
 def mechanism(site, epsilon=3, steps=40):

@@ -41,10 +41,21 @@ def test_the_masked_sum_is_the_plain_one_when_a_site_drops(twenty, tmp_path, cou
     assert mean == pytest.approx(np.mean(counted), abs=1e-3)
 
 
-@pytest.mark.parametrize("count", [9, 20])
+@pytest.mark.parametrize("count", [13, 20])
 def test_the_masked_sum_is_the_plain_one_when_a_site_drops_at_every_step(twenty, tmp_path, count):
     mean, _ = one_round(twenty[:count], tmp_path, dict(zip(["s00", "s01", "s02", "s03"], STEPS, strict=True)))
     assert mean == pytest.approx(np.mean(range(13, 10 + count)), abs=1e-3)
+
+
+def test_when_too_many_drop_for_the_masks_the_rest_start_the_round_again(twenty, tmp_path):
+    mean, _ = one_round(twenty[:5], tmp_path, {"s00": Topic.STEP, "s01": Topic.STEP})
+    assert mean == pytest.approx(13, abs=1e-3)
+
+
+def test_among_five_sites_a_server_cannot_narrow_one_down_to_two_peers(tmp_path):
+    maskers, _, inbox = agreed(tmp_path, "abcde")
+    with pytest.raises(Refusal, match="too few"):
+        masked_words(maskers["a"], {peer: inbox["a"][peer] for peer in "bc"}, 0.5)
 
 
 def test_masking_adds_three_exchanges_and_fresh_masks(twenty, tmp_path):

@@ -134,6 +134,28 @@ def test_a_late_site_joins(tmp_path, monkeypatch):
     assert record["problems"][0]["cause"] == "it is offline"
 
 
+def test_a_site_that_fails_to_describe_itself_once_still_joins(tmp_path):
+    faults = [Packet(Topic.REFUSED, {"cause": "busy"})]
+
+    def tamper(site, request, reply):
+        return faults.pop() if faults and (site, reply.topic) == ("s02", Topic.DESCRIBE) else reply
+
+    sites = toy_sites(tmp_path, 10, 20, 30)
+    record, weight = run_toy(sites, tmp_path / "out", Tampered(sites, tamper))
+    assert (weight, record["protection"]["masked"]) == (pytest.approx(0.2 * THREE_ROUNDS, abs=1e-6), True)
+
+
+def test_the_quorum_and_masking_are_never_lowered(tmp_path):
+    sites = toy_sites(tmp_path, 10, 20, 30)
+    grid = Tampered(sites)
+    grid.offline = {"s01", "s02"}
+    with pytest.raises(Failure, match=r"(?s)did not start.*s02: it is offline"):
+        run_toy(sites, tmp_path / "a", grid, deadline=0.1)
+    with pytest.raises(Failure, match="the quorum is 2"):
+        run_toy(sites, tmp_path / "b", grid, deadline=0.1, quorum=1, masking=True)
+    assert Topic.STEP not in {request.topic for _, request, _ in grid.traffic}
+
+
 def test_a_run_that_trained_nothing_fails_and_says_why(tmp_path):
     sites = [toy_site(tmp_path, name, 20, patients=9) for name in "ab"]
     with pytest.raises(Failure, match=r"trained nothing.*min_patients"):

@@ -92,7 +92,7 @@ class FusionNode:
 
     def pooled(self, sites: Mapping[str, Site], final: Instruction) -> dict[str, Results]:
         cohorts = {name: read_cohort(site, final.values["inputs"]) for name, site in sites.items()}
-        weights = fit(list(cohorts.values()), final.task.rounds)
+        weights = fit([cohort for name, cohort in cohorts.items() if name not in final.task.holdout], final.task.rounds)
         return {name: cohort.evaluate({"pooled": weights}, {}) for name, cohort in cohorts.items()}
 
     def _finish(self, instruction: Instruction, cohort: Cohort) -> Update:

@@ -15,7 +15,7 @@ from glaucofed_common.files import write_file
 from glaucofed_common.results import RESULTS, Results, nest
 from glaucofed_common.runfile import Run, SiteEntry, Task
 from glaucofed_server import checkpoints, events
-from glaucofed_server.results import FILE, read_results, write_results
+from glaucofed_server.results import FILE, failure_of, read_results, write_results
 
 Runtime = Literal["local", "flower"]
 MARKER = ".glaucofed-simulation"
@@ -85,8 +85,7 @@ def run_sites(run: Run, sites: Sequence[Site], out: Path, runtime: Runtime = "lo
         if not (out / FILE).exists():
             raise
     results = read_results(out)
-    for task in run.tasks:
-        record = results["tasks"][task.name]
+    for task, record in zip(run.tasks, results["tasks"].values(), strict=False):
         present = {site.name: site for site in sites if site.name in record["sites"]}
         figures = {
             name: RESULTS.validate_json(site.results_file(task.name).read_bytes()) for name, site in present.items()
@@ -95,8 +94,8 @@ def run_sites(run: Run, sites: Sequence[Site], out: Path, runtime: Runtime = "lo
         record["sites"] = {name: nest(own | pooled.get(name, {})) for name, own in figures.items()}
     write_results(out, results)
     write_report(out)
-    if errors := [record["error"] for record in results["tasks"].values() if record["status"] == "failed"]:
-        raise Failure("\n".join(errors))
+    if failure := failure_of(results["tasks"]):
+        raise failure
     return results
 
 
