@@ -40,20 +40,24 @@ class Pair(Strict):
     verdict: str = "Not compared: too few patients have both."
 
 
-def sum_specs(entrants: int, variants: int, folds: int) -> dict[str, SumSpec]:
+def sum_specs(entrants: int, variants: int) -> dict[str, SumSpec]:
     """Entry [a, b] is about a, on the rows that b scored too. A site multiplies each figure by its patients."""
     pairs = (entrants, entrants)
     shapes = {
         "patients": pairs,
         "auc": pairs,
         "variance": pairs,  # of a's AUC minus b's, or of a's own at [a, a]; times the square of the patients
-        "balanced": (*pairs, 2, folds),  # the paper's "AUC" in each fold, and 1 where the fold has both classes
+        "balanced": (
+            *pairs,
+            4,
+        ),  # of the paper's "AUC": 1, its folds, their mean, and their variance times the patients
         "variants": (entrants, variants),
         "rates": (entrants, len(RATES)),
         "rated": (entrants, 1),  # 1 where the rates could leave the site
     }
     return {
-        name: SumSpec(shape, 0, MOST_PATIENTS * (100 if name == "variance" else 1)) for name, shape in shapes.items()
+        name: SumSpec(shape, 0, MOST_PATIENTS * (100 if name in ("variance", "balanced") else 1))
+        for name, shape in shapes.items()
     }
 
 
@@ -62,7 +66,10 @@ def rank(names: Sequence[str], variants: Sequence[str], sums: Arrays) -> tuple[l
     patients = sums["patients"].round()
     with np.errstate(invalid="ignore", divide="ignore"):
         auc, error = sums["auc"] / patients, np.sqrt(sums["variance"]) / patients
-        balanced = sums["balanced"][:, :, 0] / sums["balanced"][:, :, 1]
+        weight, folds, mean, variance = np.moveaxis(sums["balanced"], 2, 0)
+        balanced = (
+            np.stack([mean, np.sqrt(variance), folds], axis=2) / np.where(weight > 0.5, weight, np.nan)[..., None]
+        )
         by_variant, rates = sums["variants"] / patients.diagonal()[:, None], sums["rates"] / sums["rated"]
     level = _levels(auc, patients)
     order = [index for index in np.argsort(-level.round(9), kind="stable") if patients[index, index]]
@@ -70,14 +77,14 @@ def rank(names: Sequence[str], variants: Sequence[str], sums: Arrays) -> tuple[l
     lines = []
     for place, index in enumerate(order, start=1):
         own = index, index
-        folds = balanced[own][np.isfinite(balanced[own])]
+        paper, spread, _ = map(_number, balanced[own])
         line = {
             "rank": place,
             "name": names[index],
             "patients": int(patients[own]),
             "auc": _interval(auc[own], error[own], patients[own], 0).model_dump(),
             "ranked_by": float(level[index]),
-            "paper_auc": {"value": float(folds.mean()), "sd": float(folds.std(ddof=1))} if len(folds) > 1 else None,
+            "paper_auc": None if paper is None else {"value": paper, "sd": spread},
             **dict(zip(RATES, map(_number, rates[index]), strict=True)),
         }
         if any(variants):
@@ -104,10 +111,13 @@ def _levels(auc: Array, patients: Array) -> Array:
     return np.asarray(np.linalg.solve(system, (patients * gaps).sum(axis=1) + anchor * np.nan_to_num(auc.diagonal())))
 
 
-def _tested(pair: Pair, difference: float, error: float, patients: int, folds: Array) -> Pair:
-    """A paired test over patients, and the paper's: a t-test that takes the folds (2, K) as independent samples."""
+def _tested(pair: Pair, difference: float, error: float, patients: int, balanced: Array) -> Pair:
+    """A paired test over patients, and the paper's: a t-test that takes folds as independent samples.
+
+    `balanced` holds, for both entrants, the mean and SD of the balanced accuracy, and the number of folds.
+    """
     with warnings.catch_warnings(action="ignore"):  # two samples without any spread have no p
-        paper_p = _number(stats.ttest_ind(*folds, nan_policy="omit").pvalue)
+        paper_p = _number(stats.ttest_ind_from_stats(*balanced.ravel()).pvalue)
     p = 2 * stats.t.sf(abs(difference) / error, max(patients - 1, 1)) if error > 0 else 1.0
     figures = {"patients": patients, "difference": _interval(difference, error, patients, -1), "p": float(p)}
     return pair.model_copy(

@@ -41,21 +41,31 @@ def test_the_stack_trains_what_a_loop_over_single_networks_does(prepared):
 def test_figures_agree_with_scikit_learn(prepared):
     folds, scores = prepared[2], stacked(*prepared)
     sums = {name: np.asarray(term.values) / 80 for name, term in figures(folds, list(SETS), scores).sums.items()}
-    labels, first = folds.table.labels, folds.fold == 0
+    labels = folds.table.labels
     assert sums["auc"][1, 1] == pytest.approx(np.mean([roc_auc_score(labels, size) for size in scores[1]]))
-    balanced = [balanced_accuracy_score(labels[first], size[first] + folds.offset[1, 0] >= 0) for size in scores[1]]
-    assert sums["balanced"][1, 1, 0, 0] == pytest.approx(np.mean(balanced))
+    called, each_fold = scores[1] + folds.offset[1, folds.fold] >= 0, folds.fold == np.arange(4)[:, None]
+    balanced = np.mean([[balanced_accuracy_score(labels[r], size[r]) for r in each_fold] for size in called], axis=0)
+    assert sums["balanced"][1, 1] == pytest.approx([1, 4, balanced.mean(), 80 * balanced.var(ddof=1)])
 
 
-def test_a_federation_ranks_its_own_sets_and_a_tiny_site_adds_nothing(tmp_path):
+def test_figures_of_one_class_stay_at_a_site_that_has_too_few_of_it(tmp_path):
+    frame = cohort(120, eyes=1, biomarkers=COLUMNS)
+    frame = frame[(frame["label"] == 0) | (frame["label"].cumsum() <= 8)]
+    for line in study(tmp_path, {"one": frame}, sets=SETS)["comparison"]["ranking"]:
+        assert (line["paper_auc"], line["recall"], line["specificity"]) == (None, None, None)
+
+
+def test_a_federation_ranks_its_own_sets_and_a_tiny_or_held_out_site_adds_nothing(tmp_path):
     frames = {"one": eyes(90), "two": eyes(90, 1).drop(columns="heart_rate"), "three": eyes(90, 2), "tiny": eyes(8, 3)}
-    record = study(tmp_path, frames, sets=SETS | {"flow": ["iop", "octa"]})
+    frames["apart"] = eyes(40, 4)
+    record = study(tmp_path, frames, sets=SETS | {"flow": ["iop", "octa"]}, holdout=["apart"])
     comparison = record["comparison"]
     assert record["protection"]["masked"]
     assert [(line["name"], line["sites"], line["patients"]) for line in comparison["ranking"]] == [
         ("nerve", ["one", "three", "two"], 270),
         ("pulse", ["one", "three"], 180),
     ]
+    assert record["sites"]["apart"]["sets"]["nerve"]["auc"]["value"] > 0.7
     (pair,) = comparison["pairs"]
     assert (pair["differ"], pair["patients"]) == (True, 180)
     assert comparison["not_held"] == [{"name": "flow", "reason": "no site holds octa"}]

@@ -9,14 +9,14 @@ NAMES = ("a", "b", "c")
 
 def site_sums(aucs, patients=100, error=0.01, balanced=None):
     """One site's terms, for the entrants that it holds."""
-    sums = {name: np.zeros(spec.shape) for name, spec in sum_specs(len(NAMES), 1, 4).items()}
+    sums = {name: np.zeros(spec.shape) for name, spec in sum_specs(len(NAMES), 1).items()}
     for first, auc in aucs.items():
         for second in aucs:
             at = NAMES.index(first), NAMES.index(second)
             sums["patients"][at], sums["auc"][at] = patients, patients * auc
             sums["variance"][at] = (patients * error) ** 2
-            if balanced:
-                sums["balanced"][at] = patients * np.array([balanced[first], np.ones(4)])
+            if folds := (balanced or {}).get(first):
+                sums["balanced"][at] = patients * np.array([1, 4, np.mean(folds), patients * np.var(folds, ddof=1)])
     return sums
 
 

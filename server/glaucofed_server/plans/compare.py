@@ -51,7 +51,7 @@ def plan(task: StudyTask, consortium: Consortium) -> Plan:
     shapes = {name: share.shape for name, share in contest.shares(np.ones((len(entrants), len(inputs)), bool)).items()}
     weights = yield from train(first, task.rounds, shares=shapes, limit=4 * task.steps * task.learning_rate)
 
-    specs = sum_specs(len(entrants), len(contest.variants), task.folds)
+    specs = sum_specs(len(entrants), len(contest.variants))
     totals = yield replace(first, step="score", arrays=weights, sums=specs, final=True)
     return Outcome(None, {"comparison": _comparison(consortium, entrants, contest.variants, totals, not_held)})
 

@@ -20,14 +20,15 @@ class Sample:
     aucs: Array  # (1 + resamples,): the mean over variants, first for the data itself
     variants: Array  # (V,) AUCs
     rates: Array  # (RATES,)
-    balanced: Array  # (K,) balanced accuracy per fold; NaN where a fold lacks a class
+    balanced: Array  # balanced accuracy in each fold that has both classes
 
 
 def figures(folds: Folds, names: list[str], evidence: Array) -> Update:
     """`evidence` is (E, V, N). Two entrants are compared on the rows that both scored, and are resampled alike."""
-    specs = sum_specs(len(names), evidence.shape[1], len(folds.z))
+    specs = sum_specs(len(names), evidence.shape[1])
     sums = {name: np.zeros(spec.shape) for name, spec in specs.items()}
     samples: dict[tuple[int, bytes], Sample] = {}
+    rarer = np.zeros(specs["patients"].shape)  # the patients of the smaller class
     results: Results = {}
     for first, second in product(range(len(names)), repeat=2):
         rows = folds.scored[first] & folds.scored[second]
@@ -41,15 +42,17 @@ def figures(folds: Folds, names: list[str], evidence: Array) -> Update:
         sums["patients"][first, second] = patients
         sums["auc"][first, second] = patients * ours.aucs[0]
         sums["variance"][first, second] = (patients * OUT_OF_FOLD * np.nanstd(resampled)) ** 2
-        sums["balanced"][first, second] = patients * np.array([np.nan_to_num(ours.balanced), ~np.isnan(ours.balanced)])
+        rarer[first, second] = min(folds.table.patients(rows & (folds.table.labels == label)) for label in (0, 1))
+        if len(scores := ours.balanced) > 1:
+            terms = 1, len(scores), scores.mean(), patients * scores.var(ddof=1)
+            sums["balanced"][first, second] = patients * np.array(terms)
         if first == second:
             sums["variants"][first], sums["rates"][first] = patients * ours.variants, patients * ours.rates
             results[f"sets/{names[first]}/auc"] = figure(ours.aucs, patients, widen=OUT_OF_FOLD)
 
     pairs = sums["patients"]
     own = pairs.diagonal()[:, None]
-    rarer = [[min(folds.table.patients(rows & (folds.table.labels == c)) for c in (0, 1))] for rows in folds.scored]
-    behind = {"balanced": pairs[..., None, None], "variants": own, "rates": np.array(rarer)}
+    behind = {"balanced": rarer[..., None], "variants": own, "rates": rarer.diagonal()[:, None]}
     sums["rated"], behind["rated"] = own, behind["rates"]
     return Update({name: Sum(values, behind.get(name, pairs)) for name, values in sums.items()}, results)
 
@@ -61,10 +64,11 @@ def _sample(folds: Folds, evidence: Array, offset: Array, rows: Array) -> Sample
     aucs = np.concatenate([[metrics["auc"] for metrics in block] for block in blocks], axis=1)
     in_fold = (fold == np.arange(len(folds.z))[:, None]).astype(float)
     per_fold = [score.metrics(in_fold) for score in scores]
+    balanced = np.mean([(metrics["recall"] + metrics["specificity"]) / 2 for metrics in per_fold], axis=0)
     return Sample(
         folds.table.patients(rows),
         aucs.mean(axis=0),
         aucs[:, 0],
         np.array([np.mean([metrics[rate] for metrics in blocks[0]]) for rate in RATES]),
-        np.mean([(metrics["recall"] + metrics["specificity"]) / 2 for metrics in per_fold], axis=0),
+        balanced[np.isfinite(balanced)],
     )

@@ -36,8 +36,7 @@ class CompareNode:
         contest = task.contest(lineup.entrants, lineup.inputs)
         if instruction.final:
             names = [entrant.name for entrant in lineup.entrants]
-            update = figures(folds, names, evidence(contest, folds, instruction.arrays))
-            return Update(results=update.results) if self.site.name in task.holdout else update
+            return figures(folds, names, evidence(contest, folds, instruction.arrays))
 
         table, least = folds.table, self.site.policy.min_patients
         patients = table.patients(folds.scored.max(axis=0))

@@ -47,12 +47,17 @@ def relation_sums(trainer: Trainer, instruction: Instruction) -> dict[str, Sum]:
     means, healthy_patients = (part[: len(inputs)] for part in healthy_means(study))
     healthy = standardise(np.where(healthy_patients >= study.least, means, np.nan), setup.mean[-1], setup.sd[-1])
     known = np.isfinite(healthy)
+    # With the mean of all, which scaling has told, the healthy mean gives away that of the ill.
+    ill = study.training[-1] & (study.table.labels == 1)
+    rarer = np.minimum(
+        healthy_patients, study.table.holders(~np.isnan(study.z(setup, study.members[-1])) & ill[:, None])
+    )
     return {
         "rise": _moments(rise, patient),
         "group_rise": _moments(group_rise, patient),
         "with_iop": _moments(_with_iop(z, inputs), patient),
         "influence": _moments(_influences(trainer, instruction, z[sick], healthy), patient[sick]),
-        "healthy": Sum([healthy_patients * known, healthy_patients * np.nan_to_num(healthy)], healthy_patients),
+        "healthy": Sum([healthy_patients * known, healthy_patients * np.nan_to_num(healthy)], rarer),
     }
 
 
