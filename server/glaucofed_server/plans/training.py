@@ -42,7 +42,7 @@ def train(
     if not learned:
         raise Failure(
             f"task '{first.task.name}' trained nothing: no site has enough labelled training patients "
-            "(its policy's min_patients, 10 by default) for it"
+            "(its policy's min_patients, 10 by default); a diagnosis needs some with and some without glaucoma"
         )
     return weights
 
