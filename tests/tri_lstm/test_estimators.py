@@ -7,6 +7,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from glaucofed.estimators import MLPClassifier, TriLSTMClassifier
 from glaucofed.synthetic import cohort
+from tests.guides import ROOT
 
 COLUMNS = ["iop", "field_md", "rnfl_average", "cup_disc_vertical"]
 QUICK = {"rounds": 2, "steps": 6, "random_state": 0}
@@ -63,3 +64,9 @@ def test_visits_reveal_a_loss_that_no_single_visit_shows():
 def test_a_mistake_is_named(settings, arguments, words):
     with pytest.raises(ValueError, match=words):
         TriLSTMClassifier(**settings).fit([[1], [2], [3], [4]], [0, 1, 0, 1], **arguments)
+
+
+def test_the_manuals_example_runs_as_written():
+    example, names = (ROOT / "docs" / "tri-lstm.md").read_text().split("```python\n")[1].split("```")[0], {}
+    exec(example, names)
+    assert roc_auc_score(names["y"], names["risks"]) > 0.8

@@ -172,7 +172,7 @@ def cross_entropy(weights: Weights, outputs: Tensor, seen: Tensor, values: Tenso
         pull = (PULL * weights["heads.linear"]) @ (seen * values)
         logits = torch.addcmul(logits, pull[:, :, :, None], values.new_tensor([-1, 0, 1])[:, None, None])
     tertiles = torch.stack([values < -CUT, values.abs() <= CUT, values > CUT], 1)
-    return (logits.log_softmax(3) * -tertiles.to(values.dtype)).sum(3)
+    return torch.sum(logits.log_softmax(3) * -tertiles.to(values.dtype), 3)
 
 
 def _affine(weight: Tensor, inputs: Tensor) -> Tensor:
@@ -181,4 +181,4 @@ def _affine(weight: Tensor, inputs: Tensor) -> Tensor:
 
 def _elu(signal: Tensor) -> Tensor:
     """ELU by way of exp2: on some processors PyTorch's own takes ten times as long."""
-    return torch.exp2(signal.clamp(max=0) * math.log2(math.e)).add(signal.relu() - 1)
+    return torch.exp2(signal.clamp(max=0) * math.log2(math.e)) + signal.relu() - 1
