@@ -4,11 +4,12 @@
 measured. A row's risk depends on that row alone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.messages import Array, Arrays
 
 if TYPE_CHECKING:
@@ -88,10 +89,16 @@ def sigmoid(logits: Array) -> Array:
     return np.asarray(0.5 + 0.5 * np.tanh(0.5 * logits))
 
 
+def assessable(names: Sequence[str], values: Array) -> Array:
+    """(rows,): whether a row has a measurement of the eye. Age or blood pressure counts only if `names` has no more."""
+    ocular = np.array([name not in CATALOGUE or CATALOGUE[name].ocular for name in names], bool)
+    return np.asarray((~np.isnan(values[:, ocular | ~ocular.any()])).any(axis=1))
+
+
 def log_odds(model: "Model", values: Array) -> Array:
-    """An MLP's log-odds of glaucoma, (rows,); NaN where a row has none of its biomarkers."""
+    """An MLP's log-odds of glaucoma, (rows,); NaN where a row is not `assessable`."""
     logits = adapted(model.weights, mlp_logits(model.weights, network_inputs(model, values)[0]), values)
-    return np.where(np.isnan(values).all(axis=1), np.nan, logits)
+    return np.where(assessable(model.card.biomarkers, values), logits, np.nan)
 
 
 def reading_values(model: "Model", reading: Mapping[str, float]) -> Array:
@@ -100,7 +107,7 @@ def reading_values(model: "Model", reading: Mapping[str, float]) -> Array:
 
 
 def score(model: "Model", reading: Mapping[str, float]) -> float | None:
-    """An MLP's risk for one eye; None if the reading has none of its biomarkers."""
+    """An MLP's risk for one eye; None if the reading is not `assessable`."""
     risk = float(sigmoid(log_odds(model, reading_values(model, reading)))[0])
     return None if np.isnan(risk) else risk
 
@@ -109,7 +116,7 @@ def contributions(model: "Model", reading: Mapping[str, float]) -> dict[str, flo
     """Per measured biomarker, largest first: an MLP's log-odds less what they would be with its average value."""
     values = reading_values(model, reading)
     names = model.card.biomarkers
-    measured = np.flatnonzero(~np.isnan(values[0]))
+    measured = np.flatnonzero(~np.isnan(values[0]) & assessable(names, values))
     altered = values.repeat(len(measured), axis=0)
     for row, column in enumerate(measured):
         scale = model.card.scaling.get(names[column])

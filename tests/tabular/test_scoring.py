@@ -55,8 +55,9 @@ def test_predict_scores_each_row_as_a_device_does_and_says_when_it_cannot():
     model = small_mlp(("age", "field_md", "rnfl_average"), Preference(matrix=MATRIX, weight={"age": 0.5}))
     readings = [{"age": 70, "field_md": -8}, {"rnfl_average": 1e6}, {"age": 50}, {"iop": 30}]
     found = predict(model, DataFrame(readings, index=[7, 3, 5, 1]))
-    assert list(found["risk"][:3]) == pytest.approx([scoring.score(model, reading) for reading in readings[:3]])
-    assert np.isnan(found["risk"][1]) and scoring.score(model, readings[3]) is None
+    assert list(found["risk"][:2]) == pytest.approx([scoring.score(model, reading) for reading in readings[:2]])
+    assert found["risk"][2:].isna().all() and all(scoring.score(model, reading) is None for reading in readings[2:])
+    assert scoring.score(small_mlp(("age",)), readings[2]) is not None
     assert list(found["note"] != "") == [False, False, True, True]
     assert predict(model, DataFrame({"age": []})).empty
 

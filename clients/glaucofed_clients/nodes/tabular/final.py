@@ -9,7 +9,6 @@ from glaucofed_clients.nodes.tabular.adaptation import baseline
 from glaucofed_clients.nodes.tabular.alone import train_alone, with_adaptation
 from glaucofed_clients.nodes.tabular.arms import Arm, adapted_arm, one_split, own_thresholds, score_arms, scored
 from glaucofed_clients.nodes.tabular.descent import Trainer
-from glaucofed_clients.nodes.tabular.study import Study
 from glaucofed_clients.nodes.tabular.trial import Trial, own_trial
 from glaucofed_clients.site import Site
 from glaucofed_common import stack
@@ -48,13 +47,10 @@ def finish(site: Site, trainer: Trainer, instruction: Instruction) -> Results:
     results |= score_arms(study, layout, arms)
 
     first = -1 if one_split(study, layout) else 0
-    keep_scores(site, task.name, study.table.exams, _risks(study, federated.logits[first]), study.test[first])
+    risks = np.where(study.table.assessable, sigmoid(federated.logits[first]), np.nan)
+    keep_scores(site, task.name, study.table.exams, risks, study.test[first])
     site.models.publish(_model(site, trainer, instruction, int(chosen[-1]), adaptation, federated.thresholds[-1]))
     return results
-
-
-def _risks(study: Study, logits: Array) -> Array:
-    return np.where(np.isnan(study.table.values).all(axis=1), np.nan, sigmoid(logits))
 
 
 def _judge_here(site: Site, trainer: Trainer, instruction: Instruction) -> Trial:

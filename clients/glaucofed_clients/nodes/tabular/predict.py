@@ -5,7 +5,6 @@ from pandas import DataFrame
 
 from glaucofed_clients.nodes.tabular.table import PADDING, Table, read_table
 from glaucofed_common import scoring
-from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.messages import Array
 from glaucofed_common.modelfolder import Model
 from glaucofed_common.settings.biomarkers import BiomarkerTask
@@ -19,15 +18,9 @@ def predict(model: Model, exams: DataFrame) -> DataFrame:
     mlp = model.card.task.model == "mlp"
     logits = scoring.log_odds(model, table.values) if mlp else _network_log_odds(model, table)
 
-    present = ~np.isnan(table.values)
-    ocular = [name not in CATALOGUE or CATALOGUE[name].ocular for name in names]
     listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
-    note = np.select(
-        [~present.any(axis=1), ~present[:, ocular].any(axis=1)],
-        [f"no usable value of this model's biomarkers ({listed})", "rests on no measurement of the eye"],
-        "",
-    )
-    risk = np.where(present.any(axis=1), scoring.sigmoid(logits), np.nan)
+    note = np.where(table.assessable, "", f"no usable measurement of the eye among this model's biomarkers ({listed})")
+    risk = np.where(table.assessable, scoring.sigmoid(logits), np.nan)
     return DataFrame({"risk": risk, "note": note}, index=exams.index)
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from pandas import DataFrame
 
 from glaucofed_common.messages import Array
+from glaucofed_common.scoring import assessable
 from glaucofed_common.settings.biomarkers import DIFFERENCE
 
 EXAMS_PER_PATIENT = 2  # a patient with more counts as this many
@@ -23,9 +24,13 @@ class Table:
     values: Array  # (rows, names); NaN where not measured
 
     @cached_property
+    def assessable(self) -> Array:
+        return assessable(self.names, self.values)
+
+    @cached_property
     def labels(self) -> Array:
-        """(rows,): NaN where a row has no label or no biomarker, and so is neither trained on nor scored."""
-        return np.where(np.isnan(self.values).all(axis=1), np.nan, self.exams["label"].to_numpy(float))
+        """(rows,): NaN where a row has no label or is not assessable, and so is neither trained on nor scored."""
+        return np.where(self.assessable, self.exams["label"].to_numpy(float), np.nan)
 
     @cached_property
     def labelled(self) -> Array:
