@@ -19,7 +19,7 @@ def predict(model: Model, exams: DataFrame) -> DataFrame:
     logits = scoring.log_odds(model, table.values) if mlp else _network_log_odds(model, table)
 
     listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
-    note = np.where(table.assessable, "", f"no usable measurement of the eye among this model's biomarkers ({listed})")
+    note = np.where(table.assessable, "", f"no usable value from the eye among this model's biomarkers ({listed})")
     risk = np.where(table.assessable, scoring.sigmoid(logits), np.nan)
     return DataFrame({"risk": risk, "note": note}, index=exams.index)
 
