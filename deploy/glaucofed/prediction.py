@@ -13,16 +13,21 @@ COLUMNS = ["row", "patient", "eye", "risk", "note"]
 
 
 def predict(model: str | Path, source: str | Path, data: str | Path | None = None) -> DataFrame:
-    """One line per input row, in the input's order. Where `risk` is NaN, `note` says why."""
+    """One line per input row, in the input's order; a row with both eyes gives one for each.
+
+    Where `risk` is NaN, `note` says why. `attrs["used"]` names the model's biomarkers that had a value.
+    """
     trained = load_model(Path(model))
     with read_exams(Path(source), Path(data) if data else None) as exams:
         if _needs_vessels(trained, exams):
-            exams = _with_vessels(exams, Path(model).parent)
+            exams = _with_vessels(exams, Path(model).absolute().parent)
         scored = assess(trained, exams)
     remark = "model trained on synthetic data" if trained.card.synthetic else ""
     notes = zip(exams["note"].fillna(""), scored["note"].fillna(""), strict=True)
     lines = exams.assign(risk=scored["risk"], note=["; ".join(filter(None, [*pair, remark])) for pair in notes])
-    return lines.sort_values("row", kind="stable")[COLUMNS].reset_index(drop=True)
+    lines = lines.sort_values("row", kind="stable")[COLUMNS].reset_index(drop=True)
+    lines.attrs = {"used": [name for name in trained.card.biomarkers if name in exams and exams[name].notna().any()]}
+    return lines
 
 
 def _needs_vessels(model: Model, exams: DataFrame) -> bool:

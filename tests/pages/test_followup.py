@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from glaucofed_clients.assess import assess
+from glaucofed_clients.clinic import wording
 from glaucofed_clients.clinic.followup import FollowUp
 from glaucofed_clients.clinic.worklist import Worklist
 from glaucofed_clients.records import Measurement
@@ -96,3 +97,26 @@ def test_a_model_that_fails_is_named_in_the_list_and_stops_nothing(tmp_path):
     worklist = Worklist(site)
     assert not worklist.step()
     assert listed(worklist, site, "fast")["note"].item() == "the model failed; see the site's log"
+
+
+def test_a_low_risk_from_a_thinner_visit_names_the_earlier_high_one(tmp_path):
+    model = small_mlp()
+    weights = {name: 0 * tensor for name, tensor in model.weights.items()}
+    weights["linear"] += [1, -1, -1]
+    last_without = {"field_md": [-20] * 7 + [None], "rnfl_average": [50] * 7 + [None], "iop": (10, 0)}
+    recovered = {"field_md": [-20] * 7 + [1], "rnfl_average": [50] * 7 + [110], "iop": (10, 0)}
+    site = make_site(tmp_path, "north", pd.concat([visits("thin", **last_without), visits("full", **recovered)]))
+    site.models.publish(replace(model, weights=weights))
+    thin, full = facts(site, "thin"), facts(site, "full")
+    assert not thin.risk.high and not full.risk.high
+    earlier = thin.visits[-2]
+    assert f"than on {earlier.when}, when the risk was {wording.percent(earlier.risk.value)}" in wording.risk(thin)[2]
+    assert "Less was measured" not in " ".join(wording.risk(full))
+
+
+def test_a_blood_pressure_reading_does_not_become_the_eyes_risk(tmp_path):
+    missing = {name: [value] * 7 + [None] for name, value in (("iop", 30), ("field_md", -9), ("rnfl_average", 60))}
+    site = make_site(tmp_path, "north", visits("p", systolic_pressure=(130, 0), **missing))
+    site.models.publish(small_mlp(["iop", "field_md", "rnfl_average", "systolic_pressure"]))
+    eye = facts(site, "p")
+    assert (len(eye.visits), eye.risk.exam) == (8, eye.visits[-2].exam)

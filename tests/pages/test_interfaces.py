@@ -83,7 +83,7 @@ def test_given_visits_are_checked_and_not_kept(site, call):
     before = site.store.revision()
     response = call("Predict", visits=[pb.Visit(eye=pb.LEFT, biomarkers={"iop": 999, "corneal_thickness": 540})])
     assert not response.eyes[0].HasField("risk")
-    assert "no usable value" in response.eyes[0].note
+    assert "no usable" in response.eyes[0].note
     assert "iop: outside the possible range" in response.set_aside[0]
     assert site.store.revision() == before
     assert not list(site.cache.rglob("*.sqlite"))

@@ -107,3 +107,9 @@ def test_a_run_that_trained_nothing_says_so(tmp_path, browser, size):
     with visiting(browser, write_report(tmp_path).as_uri(), size) as page:
         assert "no site offers table data" in page.inner_text(".notice.bad")
         assert "ynthetic" not in page.inner_text("body")
+
+
+def test_a_hospital_that_took_no_part_in_a_task_is_named(out):
+    page = (out / "report.html").read_text()
+    assert page.count("Not in this task") == 1
+    assert "Not in this task: loses, tiny, unsure." in page

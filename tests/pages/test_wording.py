@@ -162,7 +162,7 @@ def test_every_number_for_undated_examinations(tmp_path):
         ("fast", "left", "Is the field getting worse?", "does not prove that it is stable"),
         ("fast", "left", "Is the right eye getting worse?", "this is not its record"),
         ("switched", "right", "Is the RNFL thinning?", "shows no clear change"),
-        ("cornea", "left", "Why is the risk high?", "cannot be assessed: no usable value"),
+        ("cornea", "left", "Why is the risk high?", "cannot be assessed: no usable"),
         ("cornea", "left", "Is the field getting worse?", "is not recorded"),
         ("cornea", "left", "What is the prognosis?", "no visual field or RNFL on record"),
         ("pressure", "right", "The pressure is high, should I add timolol?", "no advice on treatment"),

@@ -21,6 +21,7 @@ LOCAL = "urn:glaucofed"  # codes and identifiers under this prefix are this soft
 BODY_SITE = "http://hl7.org/fhir/StructureDefinition/bodySite"
 SNOMED = "http://snomed.info/sct"
 SIDES = {"right": "24028007", "left": "7771000"}
+HEAD: Json = {"resourceType": "Bundle", "meta": {"source": LOCAL}, "type": "collection"}  # how each export starts
 CAUTION = "Research software, not a medical device."
 
 
@@ -39,8 +40,7 @@ def risk_bundle(site: Site, patient: str | None = None, task: str | None = None)
         notes += [wording.SYNTHETIC] if eye.task in synthetic else []
         resource = _assessment(site, eye, methods.get(eye.task), notes)
         entries.append({"fullUrl": f"urn:uuid:{resource['id']}", "resource": resource})
-    bundle = {"resourceType": "Bundle", "type": "collection"}
-    return bundle | {"timestamp": datetime.now().astimezone().isoformat(timespec="seconds")} | _given(entry=entries)
+    return HEAD | {"timestamp": datetime.now().astimezone().isoformat(timespec="seconds")} | _given(entry=entries)
 
 
 def _method(model: Model) -> Json:

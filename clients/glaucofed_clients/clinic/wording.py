@@ -60,7 +60,26 @@ def risk(eye: EyeFacts) -> list[str]:
         sentences.append(f"It is the highest of {counted(len(eye.visits), 'examination')}, whose order is not known.")
     elif shown.exam != eye.visits[-1].exam:
         sentences.append(f"The latest examination cannot be assessed: {eye.visits[-1].risk.note}.")
-    return sentences + ([f"Note: {shown.note}."] if shown.note else []) + ([SYNTHETIC] if eye.synthetic else [])
+    sentences += _measured_less(eye) + ([f"Note: {shown.note}."] if shown.note else [])
+    return sentences + ([SYNTHETIC] if eye.synthetic else [])
+
+
+def _measured_less(eye: EyeFacts) -> list[str]:
+    """A low risk must not reassure where the visit merely left out what an earlier, high one rested on."""
+    shown = _kinds(eye, eye.risk.exam)
+    until = [visit.exam for visit in eye.visits].index(eye.risk.exam)
+    fuller = [visit.risk for visit in eye.visits[:until] if _kinds(eye, visit.exam) - shown]
+    last = next((risk for risk in reversed(fuller) if risk.value is not None), None)
+    if eye.risk.high or last is None or last.value is None or not last.high:
+        return []
+    return [f"Less was measured at that examination than {_at(last.when)}, when the risk was {percent(last.value)}."]
+
+
+def _kinds(eye: EyeFacts, exam: int) -> set[str]:
+    """The kinds of measurement that were made of the eye at an examination."""
+    measured = [eye.biomarkers[name] for name, held in eye.readings.items() if any(one.exam == exam for one in held)]
+    photos = {"photo" for visit in eye.visits if visit.exam == exam and visit.photo}
+    return {known.category for known in measured if known.ocular} | photos
 
 
 def risk_history(eye: EyeFacts) -> list[str]:

@@ -55,9 +55,24 @@ def predict(
     """Give each row of a table, or each photo, a risk of glaucoma. No labels are needed."""
     from glaucofed import prediction
 
-    header = csv_text(prediction.COLUMNS, []).encode()
-    if out.is_dir() or (out.is_file() and out.stat().st_size and not out.read_bytes().startswith(header.strip())):
-        raise InputError(f"--out: {out} exists and is not a file of predictions; name another")
+    check_out(out, csv_text(prediction.COLUMNS, []), "a file of predictions")
     lines = prediction.predict(model, source, data)
     write_file(out, csv_text(prediction.COLUMNS, lines.itertuples(index=False, name=None)))
-    print(f"Assessed {lines['risk'].count()} of {len(lines)} rows: {out}")
+    if used := lines.attrs["used"]:
+        print(f"Biomarkers used: {', '.join(used)}")
+    unit = "rows" if lines["row"].is_unique else "eyes"
+    print(f"Assessed {lines['risk'].count()} of {len(lines)} {unit}: {out}")
+
+
+def check_out(out: Path, opening: str, what: str) -> None:
+    """A command may replace an empty file, or its own earlier output, which starts with `opening`."""
+    if not out.exists():
+        above = next(folder for folder in out.absolute().parents if folder.exists())
+        if not above.is_dir():
+            raise InputError(f"--out: {above} is not a folder; name a file in one")
+        return
+    if out.is_file():
+        with out.open(errors="replace", newline="") as file:
+            if file.read(len(opening)) in ("", opening):
+                return
+    raise InputError(f"--out: {out} exists and is not {what}; name another")

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from glaucofed.cli.research import check_out
 from glaucofed.cli.site import Folder
 
 commands = typer.Typer()
@@ -55,11 +56,12 @@ def fhir(
     """Export each eye's risk as a FHIR R4 RiskAssessment, in one Bundle."""
     import json
 
-    from glaucofed_clients.clinic.fhir import risk_bundle
+    from glaucofed_clients.clinic.fhir import HEAD, risk_bundle
     from glaucofed_clients.site import Site
     from glaucofed_common.files import write_file
 
     site = Site.open(folder)
+    check_out(out, json.dumps(HEAD).removesuffix("}"), "an earlier export")
     bundle = risk_bundle(site, None if patient is None else site.store.pseudonym(patient), task)
     write_file(out, json.dumps(bundle, allow_nan=False))
     print(f"Wrote {len(bundle.get('entry', ())):,} RiskAssessments to {out}. The file holds patients' ids.")

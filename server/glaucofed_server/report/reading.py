@@ -87,6 +87,12 @@ class RunResults(BaseModel):
     def sites(self) -> list[str]:
         return list(dict.fromkeys(site for task in self.tasks.values() for site in (*task.sites, *task.holdings)))
 
+    def absent(self, task: str) -> list[str]:
+        """The run's sites that have no result for a task."""
+        return [
+            entry["name"] for entry in self.settings.get("sites", ()) if entry["name"] not in self.tasks[task].sites
+        ]
+
     def held_out(self, task: str) -> list[str]:
         entries = [entry for entry in self.settings.get("tasks", ()) if entry["name"] == task]
         return [site for entry in entries for site in entry.get("holdout", ())]
