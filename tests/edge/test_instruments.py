@@ -61,6 +61,14 @@ def test_replay_keeps_undated_rows_apart_and_declares_a_source_s_biomarkers(site
     assert found.values.tolist() == [[14, 400, 0], [21, 300, 1], [23, 310, 1]]
 
 
+def test_two_replayed_tables_without_ids_share_no_patient(site, tmp_path):
+    with running(site):
+        for name, iop in ("first", 30), ("second", 12):
+            (tmp_path / f"{name}.csv").write_text(f"iop,age\n{iop},60\n")
+            glaucofed("devices", "replay", site.folder, tmp_path / f"{name}.csv")
+    assert by_visit(site, ["iop"])[["patient", "iop"]].values.tolist() == [["first-row-1", 30], ["second-row-1", 12]]
+
+
 def test_a_real_table_arrives_whole(site, tmp_path, real_data):
     source = tmp_path / "kim.toml"
     source.write_text(

@@ -73,7 +73,8 @@ def replay(
             name: kind for name, kind in table.attrs["biomarkers"].items() if name not in site.store.biomarkers()
         }
         site.store.put_derived(table.iloc[:0, :0], declared)
-        _send(site, table, labels, "examinations")
+        stand_ins = f"{source.stem}-row-" + table["row"].astype(str)  # two tables without ids share no patient
+        _send(site, table.assign(patient=table["patient"].astype(object).fillna(stand_ins)), labels, "examinations")
 
 
 @devices.command()
@@ -100,7 +101,7 @@ def score(
     card = update.model.card
     if risk is None or plain is None:
         raise InputError(
-            f"model '{card.task.name}' can use none of these values; it reads {', '.join(card.biomarkers)}"
+            f"model '{card.task.name}' has no usable measurement of the eye; it reads {', '.join(card.biomarkers)}"
         )
     origin = ", trained on synthetic data" if card.synthetic else ""
     print(f"Model '{card.task.name}', version {update.version}, preference {card.preference.version}{origin}")
