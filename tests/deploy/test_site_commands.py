@@ -118,7 +118,8 @@ def test_the_clock_version_disk_and_policy_are_checked(site, capsys, monkeypatch
 def test_a_site_without_a_server_is_told_how_to_enrol(tmp_path, capsys):
     command("site", "init", tmp_path / "St Mary's")
     site = Site.open(tmp_path / "St Mary's")
-    assert site.name == "St-Mary-s" and "--enrolment FILE" in failures(capsys, site)["enrolment"]
+    assert site.name == "St-Mary-s" and failures(capsys, site).keys() == {"data"}
+    assert "--enrolment FILE" in str(printed_json(capsys, "site", "check", site.folder))
     with pytest.raises(InputError, match="a site already"):
         command("site", "init", site.folder)
 
@@ -129,6 +130,15 @@ def test_a_wrong_enrolment_file_creates_nothing(tmp_path, text):
     with pytest.raises(InputError, match="file"):
         command("site", "init", tmp_path / "site", "--enrolment", tmp_path / "file")
     assert not (tmp_path / "site").exists()
+
+
+@pytest.mark.parametrize("role", ["site", "server"])
+def test_init_takes_over_no_file_and_no_folder_in_use(tmp_path, role):
+    (tmp_path / "policy.toml").write_text("mine")
+    for path in tmp_path, tmp_path / "policy.toml":
+        with pytest.raises(InputError, match="name a new"):
+            command(role, "init", path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
 
 
 def test_a_site_goes_back_to_an_earlier_model_and_forward_again(tmp_path, capsys):

@@ -56,7 +56,8 @@ def _server_checks(site: Site) -> Iterator[Check]:
     known = enrolment.pending(site) or enrolment.connection(site)
     if known is None:
         fix = f"ask the operator for an enrolment file, and run `glaucofed site init {site.folder} --enrolment FILE`"
-        yield Check("enrolment", "failed", f"this site has no server; {fix}")
+        yield from (Check(name, "skipped", "this site has no server") for name in OF_THE_SERVER[:-1])
+        yield Check("enrolment", "skipped", f"to join a consortium, {fix}")
         return
     server = known.server
     try:

@@ -1,5 +1,6 @@
 """The operator's commands."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import typer
 
 from glaucofed.cli.research import RunFile
+from glaucofed.cli.site import check_unused
 
 commands = typer.Typer()
 
@@ -29,11 +31,13 @@ def init(
     """Create a server, with its own certificate authority."""
     from glaucofed_server.hosting.folder import SETTINGS, Server
 
+    if not (folder / SETTINGS).exists():
+        check_unused(folder)
     server = Server.create(folder, hosts=host or ["localhost"], port=port)
     print(f"Created a server in {folder}. Sites will connect to {server.contact.address}.")
     if server.settings.local:
         print(f"Only sites on this machine can reach it. For others, put its name first in {folder / SETTINGS}: hosts.")
-    print(f"Next: glaucofed server enroll {folder} NAME")
+    print(f"Next: glaucofed server enroll {shlex.quote(str(folder))} NAME")
 
 
 @commands.command()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 import time
 from dataclasses import asdict
@@ -22,6 +23,15 @@ commands = typer.Typer()
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The site's folder.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def check_unused(folder: Path, *allowed: Path | None) -> None:
+    """A new site or server makes its folder owner-only and fills it, so the folder must hold nothing else."""
+    if folder.is_file():
+        raise InputError(f"{folder} is a file; name a new folder")
+    harmless = {path.resolve() for path in (*allowed, folder / "lost+found") if path}
+    if folder.exists() and any(entry.resolve() not in harmless for entry in folder.iterdir()):
+        raise InputError(f"{folder} holds other files; name a new or empty folder")
 
 
 @commands.command()
@@ -46,13 +56,16 @@ def init(
     if invitation and (folder / SETTINGS).exists():
         site = Site.open(folder)
     else:
+        if not (folder / SETTINGS).exists():
+            check_unused(folder, enrolment)
         plain = re.sub(r"[^A-Za-z0-9_-]+", "-", folder.resolve().name).strip("-_")[:64] or "site"
         site = Site.create(folder, invitation.site if invitation else name or plain)
         configure(site)
         print(f"Created site '{site.name}' in {folder}.")
     if invitation:
         _enrol(site, invitation)
-    print(f"Next: glaucofed site import {folder} FILE, and glaucofed site start {folder}")
+    typed = shlex.quote(str(folder))
+    print(f"Next: glaucofed site import {typed} FILE, and glaucofed site start {typed}")
 
 
 def _enrol(site: "Site", invitation: "Invitation") -> None:
