@@ -241,6 +241,15 @@ def test_a_table_past_the_size_limit_is_refused_unread(site, tmp_path):
         import_file(site, tmp_path / "huge.csv")
 
 
+def test_without_ids_a_row_of_empty_cells_keeps_its_number(tmp_path):
+    (tmp_path / "new.csv").write_text("iop,md,shoe\n30,-9,44\n,,\n\n15,0,38\n,,\n")
+    with read_exams(tmp_path / "new.csv") as exams:
+        assert (dict(zip(exams["row"], exams["iop"], strict=True)), exams.attrs["ignored"]) == (
+            {1: 30, 3: 15},
+            ["shoe"],
+        )
+
+
 def test_read_exams_gives_every_input_row_and_needs_no_labels(tmp_path):
     (tmp_path / "new.csv").write_text("id,date,iop\nb,2021-05-01,20\nb,2020-05-01,200\n,,\nc,,\n,2020-01-01,12\n")
     (tmp_path / "new.toml").write_text("table='new.csv'\n[columns]\npatient='id'\ndate='date'\niop='iop'\nlabel='gone'")

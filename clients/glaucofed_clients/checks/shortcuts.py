@@ -27,6 +27,8 @@ def shortcut_findings(training_exams: pd.DataFrame, pictures: pd.DataFrame, labe
             "colour": {f"mean {colour} level": seen[colour] for colour in ("red", "green", "blue")},
             "size": {"width": seen["width"], "height": seen["height"], "shape": seen["width"] / seen["height"]},
         }
+        if role == "angiogram":  # its brightness is the density of its vessels, which is the eye itself
+            del traits["colour"]
         found = {kind: best for kind, measures in traits.items() if (best := _best_predictor(measures, exams, label))}
         if found:
             message = (

@@ -110,6 +110,7 @@ def _checked_rows(path: Path, encoding: str, layout: Layout) -> Iterator[list[st
                 if len(row) < width and not last.endswith(("\n", "\r")) and not short and _is_data(row):
                     raise csv.Error("the file ends in the middle of a row; export it again")
                 short += 0 < len(row) < width
-                yield row
+                if row:
+                    yield row
         except csv.Error as error:
             raise InputError(f"{path}: line {layout.lines + reader.line_num}: {error}") from None

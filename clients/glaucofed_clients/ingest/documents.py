@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -78,7 +79,11 @@ def read_documents(
     cells = {
         place: pa.chunked_array(pa.array(frame[name].astype("str").str.strip())) for place, name in enumerate(frame)
     }
-    return Table(root, Header(tuple(frame)), cells, len(frame), files=files, decimal="."), refused, list(skipped)
+    return (
+        Table(root, Header(tuple(frame)), cells, np.arange(len(frame)), files=files, decimal="."),
+        refused,
+        list(skipped),
+    )
 
 
 def _files(paths: list[Path]) -> Iterator[Path]:

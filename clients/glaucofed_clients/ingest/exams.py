@@ -1,5 +1,6 @@
 """A source's rows as examinations, without a site: what `predict` scores."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +29,8 @@ def read_exams(source: Path, data: Path | None = None, *, labels: bool = False) 
     """A frame like `Store.exams`, with one row per input row (per eye, of a wide table).
 
     `patient` is the clinic's own id, `row` counts from 1, and `note` says what was set aside. The images' paths
-    hold while the context is open. Labels are read only if asked for. `attrs["biomarkers"]` describes the columns.
+    hold while the context is open. Labels are read only if asked for. In `attrs`, "biomarkers" describes the
+    columns, "ignored" names the unused ones, and "files" has the file of each `row` where these are documents.
     """
     opened = open_input(source, data, CATALOGUE, without=() if labels else LABELS)
     if opened.unread:
@@ -59,6 +61,10 @@ def _frame(opened: Opened, rows: Rows, notes: Array, images: Path) -> pd.DataFra
     columns["device"] = np.array([device or None for device in parts.devices], dtype=object)[parts.device]
     biomarkers = sorted(name for name in parts.fields if name in opened.known)
     frame = exam_frame(columns, ids[parts.patient], biomarkers, images)
-    frame = frame.assign(row=rows.row[order] + 1, note=notes[order])
+    # Without ids the number is a row's only key, so it must be the one that a spreadsheet or pandas gives.
+    numbers = rows.row if rows.texts.get("patient") else opened.table.positions[rows.row]
+    frame = frame.assign(row=numbers[order] + 1, note=notes[order])
+    frame.attrs["ignored"] = opened.ignored
+    frame.attrs["files"] = [os.path.relpath(file, opened.data) for file in opened.table.files]
     frame.attrs["biomarkers"] = {name: opened.known[name] for name in biomarkers}
     return frame

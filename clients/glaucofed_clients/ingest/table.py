@@ -4,12 +4,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from glaucofed_clients.ingest.headers import Header
 from glaucofed_common.errors import InputError
+from glaucofed_common.messages import Array
 
 Choose = Callable[[Header], Sequence[int]]  # the columns to keep
 FOOTER_ROWS = 10
@@ -24,13 +26,13 @@ class Table:
     path: Path
     header: Header
     cells: dict[int, pa.ChunkedArray]  # stripped text, by a column's place in the header; null where a cell is empty
-    rows: int
+    positions: Array  # (rows,) among the rows below the header, from 0, where rows of empty cells count too
     sheet: str | None = None
     files: Sequence[Path] = ()  # where rows come from documents: each row's file
     decimal: str | None = None  # where the kind of file settles it
 
     def __len__(self) -> int:
-        return self.rows
+        return len(self.positions)
 
     def column(self, place: int) -> pd.Series:
         return pd.Series(pd.array(self.cells[place], dtype="str"))
@@ -56,7 +58,7 @@ def text_batch(rows: Sequence[Sequence[str]], width: int) -> pa.RecordBatch:
 
 def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places: Sequence[int]) -> Table:
     """The chosen columns, less the rows that are blank, repeat the header, or sum up at the end."""
-    kept, count, places = [], 0, list(dict.fromkeys([0, *places]))
+    kept, masks, places = [], [], list(dict.fromkeys([0, *places]))
     for batch in batches:
         columns = {place: _stripped(batch.column(place)) for place in places}
         wanted = pa.repeat(False, len(batch))
@@ -65,14 +67,15 @@ def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places
             wanted = pc.or_(wanted, pc.fill_null(pc.not_equal(column, header.names[place]), False))
             if pc.all(wanted).as_py():
                 break
-        count += wanted.true_count
+        masks.append(wanted)
         kept.append({place: column.filter(wanted) for place, column in columns.items()})
-    if not count:
+    positions = np.flatnonzero(pa.chunked_array(masks, pa.bool_()).to_numpy())
+    if not len(positions):
         raise InputError(f"{path}: there are no rows below the header")
     chunks = {place: pa.chunked_array([batch.pop(place) for batch in kept]) for place in places}
     last = pd.Series(chunks[0][-FOOTER_ROWS:].to_pylist(), dtype="str")
-    count = max(1, count - int(last.str.fullmatch(_FOOTER, case=False)[::-1].cummin().sum()))
-    return Table(path, header, {place: column[:count] for place, column in chunks.items()}, count)
+    count = max(1, len(positions) - int(last.str.fullmatch(_FOOTER, case=False)[::-1].cummin().sum()))
+    return Table(path, header, {place: column[:count] for place, column in chunks.items()}, positions[:count])
 
 
 def _stripped(column: pa.Array) -> pa.Array:
