@@ -1,7 +1,7 @@
 """The 180 networks of `glaucofed compare` against a PyTorch loop over them, on the paper's 206 eyes (synthetic).
 
-Both sides train the same networks from the same weights, with the same steps, and score them out of fold. `ratio`
-compares that work. `whole_run_s` is a complete comparison at a site: with rounds, checkpoints, intervals and report.
+Both sides train the same networks from the same weights, with the same steps, and score them out of fold, on one
+thread. `ratio` compares that work. `whole_run_s` adds a site's rounds, checkpoints, intervals and report.
 """
 
 import tempfile
@@ -16,6 +16,7 @@ from benchmarks.timing import seconds, side_by_side
 from glaucofed.simulation.runner import run_sites
 from glaucofed.synthetic import cohort
 from glaucofed_clients.nodes.compare.folds import evidence, make_folds, train
+from glaucofed_clients.nodes.tabular.descent import one_thread
 from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.settings.compare import CompareTask
 from tests.sites import make_run, make_site
@@ -23,7 +24,7 @@ from tests.sites import make_run, make_site
 
 def run() -> dict:
     task = CompareTask(name="compare", node="tabular", model="compare", recipe="paper")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, one_thread():
         site = make_site(Path(folder), "north", cohort(206, eyes=1))
         contest, folds, start = prepare(task, site.exams())
         torch.optim.Adam([torch.zeros(1)])  # the first one loads modules
@@ -31,7 +32,7 @@ def run() -> dict:
         timing = side_by_side(
             lambda: scores.update(ours=stacked(task, contest, folds, start)),
             lambda: scores.update(loop=loop(task, contest, folds, start)),
-            repeats=2,
+            repeats=3,
         )
         whole = seconds(lambda: run_sites(make_run([site], task), [site], Path(folder, "out")))
     difference = float(np.nanmedian(np.abs(scores["ours"] - scores["loop"])))
@@ -65,12 +66,10 @@ def loop(task, contest, folds, start):
     for (entrant, reads), (variant, size), fold in product(
         enumerate(map(list, contest.reads)), enumerate(contest.sizes), range(task.folds)
     ):
-        layers = []
-        for layer in range(len(contest.sizes[size]) + 1):
-            weight, bias = (torch.tensor(start[f"{size}.{layer}.{part}"][fold, entrant]) for part in ("weight", "bias"))
-            weight = weight if layer else weight[:, reads]
-            layers += [nn.Linear(weight.shape[1], len(weight)), nn.ReLU()]
-            layers[-2].load_state_dict({"weight": weight, "bias": bias[:, 0]})
+        first = np.split(start[f"first.{entrant}"][fold], np.cumsum(contest.widths))[variant]
+        layers = _layer(first[:, :-1], first[:, -1:])
+        for layer in range(1, len(contest.sizes[size]) + 1):
+            layers += _layer(*(start[f"{size}.{layer}.{part}"][fold, entrant] for part in ("weight", "bias")))
         network, offset, tested = nn.Sequential(*layers[:-1]), folds.offset[entrant, fold], folds.fold == fold
         z = torch.tensor(folds.z[fold][:, reads]).nan_to_num()
         values, labels = z[~tested], torch.tensor(folds.table.labels[~tested, None], dtype=torch.float32)
@@ -82,3 +81,9 @@ def loop(task, contest, folds, start):
                 optimiser.step()
         scores[entrant, variant, tested] = network(z[tested]).detach()[:, 0]
     return scores
+
+
+def _layer(weight, bias):
+    linear = nn.Linear(weight.shape[1], len(weight))
+    linear.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias[:, 0])})
+    return [linear, nn.ReLU()]

@@ -75,7 +75,7 @@ def test_a_set_cannot_win_by_having_been_measured(tmp_path):
     frame = eyes(200)
     ordered = np.random.default_rng(0).random(len(frame)) < np.where(frame["label"] == 1, 0.9, 0.15)
     frame["corneal_thickness"] = np.where(ordered, 550, np.nan)
-    sets = {"ordered": ["corneal_thickness"], "pulse": ["heart_rate"]}
+    sets = {"ordered": ["corneal_thickness"], "pressure": ["iop"]}
     comparison = study(tmp_path, {"one": frame}, sets=sets)["comparison"]
     assert [entrant["name"] for entrant in comparison["not_held"]] == ["ordered"]
 

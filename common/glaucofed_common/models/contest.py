@@ -24,6 +24,9 @@ class Contest(Protocol):
     def shares(self, held: Array) -> dict[str, Array]:
         """Per weight, to broadcast: where a site has a say, given the inputs it holds per entrant (E, P)."""
 
+    def decay(self, name: str, weight: Array) -> Array:
+        """Like `weight`: each entry's share of the task's `prior`."""
+
     def forward(
         self, weights: Weights, values: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor | None]:

@@ -86,6 +86,9 @@ class SequenceModels:
             for key, parameter in parameters.items()
         }
 
+    def decay(self, name: str, weight: Array) -> Array:
+        return np.ones_like(weight)
+
     def forward(self, weights: Weights, values: Tensor, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
         batch = single_visits(values)
         outputs = [

@@ -88,6 +88,7 @@ class CompareTask(StudyTask):
 
     sets: dict[Name, Entries] | None = Field(None, min_length=1, max_length=24)  # None: the paper's six
     sizes: tuple[Size, ...] = Field(((5, 3), (10, 3), (20, 10)), min_length=1, max_length=6)
+    prior: float = Field(100.0, ge=0)  # on the first layer; with less, a set loses merely by being large
 
     def entrants(self, known: Mapping[str, Biomarker]) -> list[Entrant]:
         own = {name: [[entry] for entry in entries] for name, entries in (self.sets or {}).items()}

@@ -36,10 +36,10 @@ def compare(
 
 
 def _show(console: Console, title: str, comparison: Mapping[str, Any]) -> None:
-    columns = "rank", "name", "like for like", "AUC (95% interval)", "paper's AUC", "patients"
+    columns = "rank", "name", "ranked by", "AUC (95% interval)", "paper's", "patients"
     table = Table(*columns, title=title, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for line in comparison["ranking"]:
-        auc = "{value:.3f} ({low:.3f} to {high:.3f})".format(**line["auc"])
+        auc = "{value:.3f} ({low:.3f}-{high:.3f})".format(**line["auc"])
         paper = f"{line['paper_auc']['value']:.3f}" if line["paper_auc"] else "-"
         table.add_row(str(line["rank"]), line["name"], f"{line['ranked_by']:.3f}", auc, paper, str(line["patients"]))
     console.print(table, soft_wrap=False)

@@ -45,7 +45,7 @@ def make_folds(exams: DataFrame, entrants: Sequence[Entrant], inputs: Sequence[s
     study = with_tests(table, fold == np.arange(count)[:, None])
     z = np.array([_scaled(study.values(member), study.training[member]) for member in study.members], np.float32)
 
-    usable = np.ones((len(entrants), count, len(fold)), bool)
+    usable = np.tile(table.labelled, (len(entrants), count, 1))
     for rows, entrant in zip(usable, entrants, strict=True):
         for group in entrant.needs.values():
             rows &= ~np.isnan(z[..., np.isin(inputs, group)]).all(axis=2)
@@ -68,7 +68,8 @@ def train(
 ) -> tuple[dict[str, Array], float]:
     """Round `number`, from 1: the new weights, and the networks' mean loss at the last step."""
     anchor = _tensor(np.concatenate([array.ravel() for array in start.values()]))
-    flat = anchor.clone().requires_grad_()
+    pull = np.concatenate([contest.decay(name, array).ravel() for name, array in start.items()])
+    flat, shrink = anchor.clone().requires_grad_(), _tensor(decay * pull + task.proximal)
     optimiser = Optimiser(task.local_optimiser, flat, task.learning_rate * (1 - (number - 1) / task.rounds))
     generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
     offset = _tensor(folds.offset[:, None, :, None])
@@ -81,7 +82,7 @@ def train(
         loss = (logits * (slope * 2 * risk * (1 - risk) if task.loss == "mse" else slope)).sum()
         (gradient,) = torch.autograd.grad(loss if further is None else loss + (further * share).sum(), flat)
         with torch.no_grad():
-            optimiser.step(gradient.add_(flat, alpha=decay + task.proximal).sub_(anchor, alpha=task.proximal))
+            optimiser.step(gradient.addcmul_(shrink, flat).sub_(anchor, alpha=task.proximal))
     errors = (risk - labels) ** 2 if task.loss == "mse" else -(1 - (risk - labels).abs()).clamp(min=1e-7).log()
     mean = (errors.mean(1, keepdim=True) * share).sum() / share.sum().clamp(min=1)
     return {name: tensor.numpy() for name, tensor in _named(flat.detach().cpu(), start).items()}, float(mean)
@@ -93,12 +94,18 @@ def _named(flat: torch.Tensor, like: Arrays) -> dict[str, torch.Tensor]:
 
 
 def _batch(folds: Folds, size: int, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Z-scores (K, B, P), labels (B,), and each row's share (E, 1, K, B) of a network's loss."""
-    count = len(folds.fold)
-    rows = rng.choice(count, size, replace=False) if count > size else np.arange(count)
-    share = folds.training[:, None, :, rows]
+    """Z-scores (K, B, P), labels (K, B), and each row's share (E, 1, K, B) of a network's loss.
+
+    All folds get the same rows. A fold's test rows, which have no share, are sorted last and mostly cut off.
+    """
+    count, fold = len(folds.fold), np.arange(len(folds.z))[:, None]
+    drawn = rng.choice(count, size, replace=False) if count > size else np.arange(count)
+    tested = folds.fold[drawn] == fold
+    rows = drawn[np.argsort(tested, axis=1, kind="stable")[:, : (~tested).sum(axis=1).max()]]
+    share = folds.training[:, None, fold, rows]
     share = share / np.maximum(share.sum(axis=3, keepdims=True), 1e-9)
-    return _tensor(folds.z[:, rows]), _tensor(np.nan_to_num(folds.table.labels[rows])), _tensor(share)
+    values = _tensor(folds.z[fold, rows].swapaxes(1, 2)).mT  # in memory, rows come last, as the networks want them
+    return values, _tensor(np.nan_to_num(folds.table.labels[rows])), _tensor(share)
 
 
 @torch.no_grad()
