@@ -4,7 +4,9 @@ import csv
 import os
 
 import pytest
+from PIL import Image
 
+import glaucofed
 from glaucofed_common.errors import InputError
 from glaucofed_common.modelfolder import save_model
 from tests.pages.test_interfaces import command
@@ -26,7 +28,21 @@ def predict(tmp_path):
 
 def test_predict_says_which_biomarkers_it_used(predict):
     said, _ = predict("iop,field_md,nerve\n30,,60\n15,,100\n")
-    assert "Biomarkers used: iop\n" in said
+    assert "Biomarkers used: iop\nColumns not read: nerve\n" in said
+
+
+def test_a_row_of_empty_cells_keeps_its_line_where_there_are_no_ids(predict):
+    _, lines = predict("iop,field_md\n30,-9\n,\n15,0\n")
+    assert [(line["row"], bool(line["risk"])) for line in lines] == [("1", True), ("2", False), ("3", True)]
+    assert lines[1]["note"] == "the row holds no value"
+
+
+def test_the_lines_of_a_folder_name_their_files(predict, tmp_path):
+    (tmp_path / "photos").mkdir()
+    for name, colour in ("b.png", "red"), ("a.png", "blue"):
+        Image.new("RGB", (64, 64), colour).save(tmp_path / "photos" / name)
+    notes = glaucofed.predict(tmp_path / "model", tmp_path / "photos")["note"]
+    assert [note.split(";")[0] for note in notes] == ["file photos/a.png", "file photos/b.png"]
 
 
 def test_a_row_with_both_eyes_gives_a_line_for_each(predict):

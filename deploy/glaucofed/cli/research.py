@@ -8,6 +8,8 @@ import typer
 from glaucofed_common.errors import InputError
 from glaucofed_common.files import csv_text, write_file
 
+NAMES_SHOWN = 50
+
 commands = typer.Typer()
 
 RunFile = Annotated[Path, typer.Argument(metavar="RUN.toml", help="The run file: sites and tasks.")]
@@ -58,8 +60,9 @@ def predict(
     check_out(out, csv_text(prediction.COLUMNS, []), "a file of predictions")
     lines = prediction.predict(model, source, data)
     write_file(out, csv_text(prediction.COLUMNS, lines.itertuples(index=False, name=None)))
-    if used := lines.attrs["used"]:
-        print(f"Biomarkers used: {', '.join(used)}")
+    for title, key in ("Biomarkers used", "used"), ("Columns not read", "ignored"):
+        if names := lines.attrs[key]:
+            print(f"{title}: {', '.join(names[:NAMES_SHOWN])}{' and more' * (len(names) > NAMES_SHOWN)}")
     unit = "rows" if lines["row"].is_unique else "eyes"
     print(f"Assessed {lines['risk'].count()} of {len(lines)} {unit}: {out}")
 
