@@ -22,11 +22,22 @@ class Shelf:
         return sorted(int(card.parent.name) for card in (self.folder / ".versions" / task).glob(f"*/{CARD}"))
 
     def in_use(self, task: str) -> int:
+        self._adopt(task)
         return int((self.folder / task).resolve().name)
+
+    def _adopt(self, task: str) -> None:
+        """A model folder that was copied here by hand becomes the next version."""
+        if (self.folder / task).is_symlink() or not (self.folder / task).is_dir():
+            return
+        version = max(self.versions(task), default=0) + 1
+        (self.folder / ".versions" / task).mkdir(parents=True, exist_ok=True)
+        (self.folder / task).rename(self.folder / ".versions" / task / str(version))
+        self.use(task, version)
 
     def publish(self, model: Model) -> int:
         """Keep a model as the next version of its task, and use it from now on. A repeated step adds no version."""
         task = model.card.task.name
+        self._adopt(task)
         version = max(self.versions(task), default=0)
         if not (version and _same(model, self.folder / ".versions" / task / str(version))):
             version += 1

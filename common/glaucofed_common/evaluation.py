@@ -17,6 +17,7 @@ SIGNED = (-1.0, 1.0)
 ROC_GRID = np.unique(np.round([*np.linspace(0, 0.1, 11), *np.linspace(0.1, 1, 19)], 2))
 PATIENTS_PER_BIN = 20
 AGE_BANDS = {"under 50": (0, 50), "50 to 69": (50, 70), "70 and over": (70, np.inf)}
+FEWEST_FOR_INTERVAL = 3  # patients of each class
 MOST_GROUPS = 12
 
 
@@ -125,6 +126,9 @@ def _sample(labels: Array, draws: Array, scores: Array, threshold: Array) -> dic
         metrics = [repeat.metrics(weights) for repeat in repeats]
         for name in metrics[0]:
             blocks[name].append(np.mean([values[name] for values in metrics], axis=0))
+    rarer = min(_count(draws[_ever(np.isfinite(scores)) & (labels == value)]) for value in (0, 1))
+    if rarer < FEWEST_FOR_INTERVAL:  # resampling so few would give an interval that is far too narrow
+        return {name: np.where(np.arange(sum(map(len, parts))), np.nan, parts[0][0]) for name, parts in blocks.items()}
     return {name: np.concatenate(parts) for name, parts in blocks.items()}
 
 

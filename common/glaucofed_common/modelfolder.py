@@ -56,7 +56,14 @@ def digest(arrays: Arrays) -> str:
 
 
 def card_entries(model: Model) -> dict[str, Any]:
-    return {"format": FORMAT, "hash": model.hash, **model.card.model_dump(mode="json")}
+    card = model.card.model_dump(mode="json")
+    return {"format": FORMAT, "hash": model.hash, "card_hash": _card_hash(card), **card}
+
+
+def _card_hash(card: dict[str, Any]) -> str:
+    """Without its scaling a model would still give risks, and wrong ones. The threshold is the user's to change."""
+    fixed = {key: value for key, value in card.items() if key != "threshold"}
+    return hashlib.sha256(json.dumps(fixed, sort_keys=True).encode()).hexdigest()
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -71,12 +78,14 @@ def save_model(model: Model, folder: Path) -> None:
 def load_model(folder: Path) -> Model:
     try:
         card = dict(json.loads((folder / CARD).read_bytes()))
-        check_format(card.pop("format", None), FORMAT, folder)
+        check_format(card.pop("format"), FORMAT, folder)
         blob = (folder / WEIGHTS).read_bytes()
         if hashlib.sha256(blob).hexdigest() != card.pop("hash", None):
             raise InputError(f"{folder}: {WEIGHTS} does not match its card; copy the whole folder again")
+        if card.pop("card_hash") != _card_hash(card):
+            raise InputError(f"{folder}: {CARD} was changed, and only its threshold may be; copy the folder again")
         return Model(parse(Card, card, folder / CARD), load(blob))
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(f"{folder} is not a model folder: name one with {CARD}, such as OUT/models/TASK") from None
-    except (ValueError, TypeError, SafetensorError) as error:
+    except (KeyError, ValueError, TypeError, SafetensorError) as error:
         raise InputError(f"{folder}: the model is damaged ({error}); copy the whole folder again") from None

@@ -94,6 +94,8 @@ class Run(Strict):
         for task in self.tasks:
             for name in set(task.holdout) - set(sites):
                 raise ValueError(f"task '{task.name}': holdout: '{name}' is not a site; {suggest(name, sites)}")
+            if set(task.holdout) == set(sites):
+                raise ValueError(f"task '{task.name}': holdout: it names every site; leave one to train")
             if task.aggregation != "mean" and self.masking is not False:
                 raise ValueError(
                     f"task '{task.name}': aggregation: {task.aggregation} reads each site's update; "

@@ -19,7 +19,7 @@ from glaucofed_common.results import Results, nest
 from glaucofed_common.runfile import Run, Task
 from glaucofed_common.wire import Packet, Topic
 from glaucofed_server.checkpoints import Checkpoints, Minutes
-from glaucofed_server.events import Events
+from glaucofed_server.events import Events, announce
 from glaucofed_server.exchange import Exchange
 from glaucofed_server.plans.base import Consortium, Outcome, Plan, Totals
 from glaucofed_server.rounds import Round, RoundFailed
@@ -126,6 +126,8 @@ class Driver:
             del self._tries[name]
             if set(site.kinds) & set(self.task.kind.needs):
                 self._holdings[name] = site
+            else:
+                announce("note", text=f"{self.task.name}: site '{name}' holds no data for this task, and takes no part")
         for name in replies.causes.keys() & set(self.exchange.online()):
             self._tries[name] -= 1
         told = {(problem["site"], problem["cause"]) for problem in self._problems}

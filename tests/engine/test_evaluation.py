@@ -84,3 +84,9 @@ def test_splits_have_their_sizes_and_fold_zero_is_the_test_set():
     assert [(part == name).mean() for name in (splits.TEST, splits.VALIDATION)] == pytest.approx([0.2, 0.15], abs=0.01)
     assert ((splits.folds(draws, 5) == 0) == (part == splits.TEST)).all()
     assert (splits.folds(draws, 5) == splits.folds(draws, 5, repeat=1)).mean() == pytest.approx(0.2, abs=0.01)
+
+
+def test_two_patients_of_a_class_give_no_interval():
+    exams = pd.DataFrame({"draw": range(12), "label": [1.0] * 2 + [0.0] * 10})
+    auc = evaluate(exams, {"alone": np.linspace(1, 0, 12)})["alone/auc"]
+    assert (auc.value, auc.low, auc.high) == (1, None, None)

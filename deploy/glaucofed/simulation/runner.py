@@ -46,8 +46,10 @@ def build_sites(run: Run, folder: Path, out: Path, data: Path | None = None) -> 
     for entry in run.sites:
         _check_sources(entry, folder)
     taken = [name for name in WRITTEN if (out / name).exists()]
-    if out.is_file() or (taken and not (out / MARKER).exists()):
-        raise InputError(f"--out: {Path(out, *taken[:1])} was not written by a simulation; name a new folder")
+    for place in filter(Path.is_file, (out, *out.parents)):
+        raise InputError(f"--out: {place} is a file; name a folder")
+    if taken and not (out / MARKER).exists():
+        raise InputError(f"--out: {out / taken[0]} was not written by a simulation; name a new folder")
     staging = out / ".sites"
     _remove(staging)
     try:
@@ -55,7 +57,11 @@ def build_sites(run: Run, folder: Path, out: Path, data: Path | None = None) -> 
             events.announce("importing", site=entry.name)
             site = Site.create(staging / entry.name, entry.name, salt=entry.name, policy=entry.policy)
             for source in entry.sources:
-                import_file(site, folder / source, data=data)
+                report = import_file(site, folder / source, data=data)
+                for finding in report.findings:
+                    events.announce("note", text=f"{entry.name}: {finding.kind} in {finding.field}: {finding.message}")
+                if left_out := report.rows_read - report.rows_stored:
+                    events.announce("note", text=f"{entry.name}: {left_out} rows of {source} were not stored")
             site.store.close()
         write_file(out / MARKER, "A new simulation into this folder replaces the one that is here.\n")
         for name in taken:
