@@ -29,7 +29,7 @@ class Picture:
     name: str
     width: int
     height: int
-    red: float  # mean levels, from 0 to 255
+    red: float  # median levels, from 0 to 255: they tell of the camera, and little of the disc
     green: float
     blue: float
 
@@ -97,7 +97,7 @@ def lossless_copy(image: Image.Image) -> tuple[Picture, bytes]:
 def _describe(image: Image.Image, suffix: str) -> Picture:
     digest = hashlib.sha256(f"{image.mode}{image.size}".encode())
     digest.update(image.tobytes())
-    red, green, blue = ImageStat.Stat(image.reduce(max(1, min(image.size) // 32)).convert("RGB")).mean
+    red, green, blue = ImageStat.Stat(image.reduce(max(1, min(image.size) // 32)).convert("RGB")).median
     return Picture(f"{digest.hexdigest()[:32]}.{suffix}", *image.size, red, green, blue)
 
 

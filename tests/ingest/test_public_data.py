@@ -1,5 +1,6 @@
 """The example source files, on the public data sets."""
 
+import json
 from pathlib import Path
 
 import pandas as pd
@@ -56,6 +57,15 @@ def test_papila_leaks_by_field_and_by_tonometer(site, real_data, tmp_path, tonom
         ("missingness_leak", "field_md"),
         ("missingness_leak", "iop"),
     }
+
+
+@pytest.mark.system
+def test_papila_scores_honestly_with_its_leaking_column_mapped(real_data, tmp_path, cli):
+    task = '[[tasks]]\nname = "diagnosis"\nnode = "tabular"\nmodel = "mlp"'
+    (tmp_path / "run.toml").write_text(f"[[sites]]\nname = 'papila'\nsources = ['{EXAMPLES}/papila.toml']\n{task}")
+    cli("simulate", tmp_path / "run.toml", "--data", real_data, "--out", tmp_path / "out")
+    arms = json.loads((tmp_path / "out" / "results.json").read_text())["tasks"]["diagnosis"]["sites"]["papila"]
+    assert all(0.68 < arms[arm]["auc"]["value"] < 0.83 for arm in ("federated", "alone", "baseline", "pooled"))
 
 
 def test_budapest_without_its_scale(site, real_data, tmp_path):

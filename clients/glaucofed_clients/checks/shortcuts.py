@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from glaucofed_clients.checks.findings import Finding
-from glaucofed_clients.checks.separation import separation
+from glaucofed_clients.checks.separation import Separation, separation
 from glaucofed_clients.records import VIEWS
 
-SHORTCUT_AUC, SHORTCUT_Z = 0.65, 4.0
+SHORTCUT_AUC, SHORTCUT_Z = 0.65, 3.5
+FAINT_AUC = 0.55  # a pale cup tints a whole photo by about this much, so a shortcut must be clearly above it
 SHIFT_SPREADS = 0.3  # the least shift that is reported, in standard deviations
 SHIFT_CHANCE = 0.005  # of any such finding where the devices agree
 MOST_DEVICES = 6
@@ -24,7 +25,7 @@ def shortcut_findings(training_exams: pd.DataFrame, pictures: pd.DataFrame, labe
         exams = training_exams[training_exams[role].notna()]
         seen = pictures.reindex(exams[role])
         traits = {
-            "colour": {f"mean {colour} level": seen[colour] for colour in ("red", "green", "blue")},
+            "colour": {f"median {colour} level": seen[colour] for colour in ("red", "green", "blue")},
             "size": {"width": seen["width"], "height": seen["height"], "shape": seen["width"] / seen["height"]},
         }
         if role == "angiogram":  # its brightness is the density of its vessels, which is the eye itself
@@ -46,9 +47,14 @@ def shortcut_findings(training_exams: pd.DataFrame, pictures: pd.DataFrame, labe
 
 def _best_predictor(measures: dict[str, pd.Series], exams: pd.DataFrame, label: str) -> str | None:
     found = {name: separation(values, exams[label], exams["draw"]) for name, values in measures.items()}
-    clear = {name: one.strength for name, one in found.items() if one.strength >= SHORTCUT_AUC and one.z >= SHORTCUT_Z}
+    clear = {name: one.strength for name, one in found.items() if _is_clear(one)}
     best = max(clear, key=clear.__getitem__, default=None)
     return best and f"{best} alone gives AUC {clear[best]:.2f}"
+
+
+def _is_clear(found: Separation) -> bool:
+    strength = found.strength
+    return strength >= SHORTCUT_AUC and found.z * (strength - FAINT_AUC) / (strength - 0.5) >= SHORTCUT_Z
 
 
 def shift_findings(exams: pd.DataFrame, devices: pd.DataFrame, names: Iterable[str]) -> list[Finding]:
