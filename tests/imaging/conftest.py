@@ -17,7 +17,7 @@ def hospitals(tmp_path_factory):
         name: cohort(45, seed, hospital=name, eyes=1, biomarkers=(), folder=folder / f"{name}-photos", size=128)
         for seed, name in enumerate(("north", "south"))
     }
-    return [make_site(folder, name, frame, min_patients=4) for name, frame in frames.items()]
+    return [make_site(folder, name, frame, min_patients=2) for name, frame in frames.items()]
 
 
 @pytest.fixture(scope="session")

@@ -103,7 +103,8 @@ def _validate(trainer: Trainer, series: list[Series], rows: int) -> Update:
         return Update()
     labels = np.concatenate([one.labels for one in series])
     logits = trainer.logits(series, rows)[np.concatenate([one.rows for one in series])]
-    known = ~np.isnan(labels)
-    if len(np.unique(labels[known])) < 2:
+    rarer = min(patients([one for one in series if (one.labels == label).any()]) for label in (0, 1))
+    if not rarer:
         return Update()
-    return Update({"auc": Sum([roc_auc_score(labels[known], logits[known]), 1], patients(series))})
+    known = ~np.isnan(labels)
+    return Update({"auc": Sum([roc_auc_score(labels[known], logits[known]), 1], rarer)})

@@ -43,4 +43,4 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, series
         for weight, part in zip(weights, torch.from_numpy(mechanism.noised_sum(gradients)).split(sizes), strict=True):
             weight.grad = part.view_as(weight).to(weight.device)
         optimiser.step()
-    return weight_update(instruction, trainer.encoder.network.trained(), share=SHARE, patients=0, loss=0)
+    return weight_update(instruction, trainer.encoder.network.trained(), share=SHARE, patients=len(patients), loss=0)
