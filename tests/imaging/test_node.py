@@ -168,9 +168,9 @@ def test_the_default_backbone_needs_no_hub_at_a_site(hospitals, train, monkeypat
 
 
 @pytest.mark.system
-def test_private_training_spends_its_budget_and_still_learns(hospitals, train, tmp_path):
+def test_a_site_that_demands_privacy_spends_its_budget_and_still_learns(hospitals, train, tmp_path):
     frame = hospitals[0].exams()[["patient", "label", "photo"]]
-    site = make_site(tmp_path, "private", frame)
-    model = load_model(train([site], {"learning_rate": 0.01}, privacy={"epsilon": 30})[1])
+    site = make_site(tmp_path, "private", frame, privacy={"epsilon": 30})
+    model = load_model(train([site], {"learning_rate": 0.03})[1])
     assert 29 < read_ledger(site).epsilon <= 30
     assert roc_auc_score(site.exams()["label"], assess(model, site.exams(), site.cache)["risk"]) > 0.6
