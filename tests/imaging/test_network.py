@@ -67,6 +67,11 @@ def test_folding_batchnorm_keeps_the_pretrained_network_and_its_statistics():
     before = {name: buffer.clone() for name, buffer in backbone.named_buffers()}
     plain = timm.create_model(MOBILENET, pretrained=True).eval()
     torch.testing.assert_close(backbone(images)[0], plain.forward_features(images), atol=2e-3, rtol=1e-3)
+    gradients = [
+        torch.autograd.grad(net(images.requires_grad_())[0].square().sum(), images)[0]
+        for net in (lambda x: backbone(x)[0], plain.forward_features)
+    ]
+    assert torch.cosine_similarity(*(gradient.flatten() for gradient in gradients), dim=0) > 0.999
     assert before and all(buffer.equal(before[name]) for name, buffer in backbone.named_buffers())
 
 

@@ -4,33 +4,17 @@ The rule for BatchNorm: its running statistics stay as they were pretrained. The
 updated, averaged or sent back. Its scale and shift are ordinary weights.
 """
 
-import itertools
 import math
 from typing import Any, Self
 
 import timm
 import torch
-from timm.layers.norm_act import BatchNormAct2d
 from timm.models import EfficientNet
 from torch import Tensor, nn
 
 from glaucofed_common.errors import InputError, suggest
+from glaucofed_common.models.cnn_lstm_layers import FoldedConv, fold
 from glaucofed_common.settings.cnn_lstm import CnnLstmTask
-
-
-class FoldedConv(nn.Module):
-    """A convolution and its BatchNorm in one pass. Fixed statistics allow this in training too."""
-
-    def __init__(self, conv: nn.Conv2d, norm: BatchNormAct2d) -> None:
-        super().__init__()
-        self.conv, self.norm = conv, norm
-
-    def forward(self, images: Tensor) -> Tensor:
-        conv, norm = self.conv, self.norm
-        assert norm.running_mean is not None and norm.running_var is not None
-        scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-        return nn.functional.conv2d(images, weight, bias, conv.stride, conv.padding, conv.dilation, conv.groups)
 
 
 class Backbone(nn.Module):
@@ -44,7 +28,7 @@ class Backbone(nn.Module):
             if self.layers:
                 net.prune_intermediate_layers(self.layers, prune_norm=True)
             if isinstance(self.net, EfficientNet):
-                _fold(self.net)
+                fold(self.net)
             with torch.no_grad():
                 self.shapes = [tuple(grid.shape[1:]) for grid in self.eval()(torch.zeros(1, 3, task.size, task.size))]
         except (AssertionError, AttributeError, IndexError, RuntimeError) as error:
@@ -83,12 +67,3 @@ def _create(task: CnnLstmTask, pretrained: bool) -> nn.Module:
     fixed = timm.get_pretrained_cfg_value(task.backbone, "fixed_input_size")
     options: dict[str, Any] = {"img_size": task.size} if fixed else {}
     return timm.create_model(task.backbone, pretrained=pretrained, num_classes=0, **options)
-
-
-def _fold(net: EfficientNet) -> None:
-    """In this family, which MobileNetV2 is of, a BatchNorm is declared right after the convolution that feeds it."""
-    for block in list(net.modules()):
-        for (conv_name, conv), (norm_name, norm) in itertools.pairwise(list(block.named_children())):
-            if type(conv) is nn.Conv2d and conv.bias is None and isinstance(norm, BatchNormAct2d):
-                setattr(block, conv_name, FoldedConv(conv, norm))
-                setattr(block, norm_name, norm.act)

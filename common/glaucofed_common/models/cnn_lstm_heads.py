@@ -51,11 +51,14 @@ class PaperHead(nn.Module):
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.recurrence = Recurrence(features)
+        self.damping = (256 / features) ** 0.5  # without it, so many inputs hold the gates shut from the first step
+        # The first LSTM's input weights stand apart from it, because one plain product is faster than its own.
+        self.gates, self.recurrence = nn.Linear(features, 4 * 16, bias=False), Recurrence(4 * 16)
+        nn.init.uniform_(self.gates.weight, -0.25, 0.25)  # as an LSTM of 16 units starts
+        nn.init.eye_(self.recurrence.first.get_parameter("weight_ih_l0")).requires_grad_(False)
 
     def forward(self, visits: Visits, prior: bool) -> Verdict:
-        # Unscaled, tens of thousands of inputs hold the gates shut from the first step.
-        logits = self.recurrence(visits.features * (256 / visits.features.shape[1]) ** 0.5, visits.lengths)
+        logits = self.recurrence(self.gates(visits.features) * self.damping, visits.lengths)
         return Verdict(logits, logits[None], torch.ones_like(logits[None], dtype=torch.bool))
 
     def decay(self, strength: float) -> None:

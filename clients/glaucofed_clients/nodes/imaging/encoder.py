@@ -33,6 +33,7 @@ from glaucofed_common.settings.cnn_lstm import SEGMENTER, CnnLstmTask
 
 PAPER_SHIFT, VIEW_SHIFT = 0.2, 0.07  # of the side; a frozen head reads rings around the disc, so it moves less
 RIDGE_SIZE = 384
+CPU_PHOTOS = 5  # in one pass of a tuned backbone: larger maps cost more in fresh memory than they save
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,8 @@ class Encoder:
 
     def _tuned_features(self, images: Tensor) -> Tensor:
         with fast_precision():
-            maps = self.network.maps(images)
-        return self.network.pool(maps)
+            maps = [self.network.maps(few) for few in images.split(CPU_PHOTOS if images.is_cpu else len(images))]
+        return torch.cat([self.network.pool(few) for few in maps])
 
 
 def _stacked(features: Sequence[Array]) -> Tensor:

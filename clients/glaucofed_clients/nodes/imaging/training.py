@@ -51,9 +51,8 @@ class Trainer:
 
     def optimiser(self, rate: float) -> torch.optim.Adam:
         """The backbone learns slowly, and so do the many weights that read the paper's flattened map."""
-        wide = ("head.recurrence.first.weight_ih",) if self.task.recipe == "paper" else ()
         weights = {name: weight for name, weight in self.encoder.network.named_parameters() if weight.requires_grad}
-        slow = [weights.pop(name) for name in list(weights) if name.startswith(("backbone.", *wide))]
+        slow = [weights.pop(name) for name in list(weights) if name.startswith(("backbone.", "head.gates."))]
         parts = [{"params": list(weights.values()), "lr": rate}, {"params": slow, "lr": rate * BACKBONE_RATE}]
         return torch.optim.Adam(parts, betas=(0.8, 0.99), fused=True)
 
