@@ -1,7 +1,6 @@
 """Sites and runs for tests."""
 
 from glaucofed_clients.ingest import import_file
-
 from glaucofed_clients.site import Site
 from glaucofed_common.policy import Policy
 from glaucofed_common.runfile import Run
