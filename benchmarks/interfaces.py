@@ -1,28 +1,14 @@
 """Each command and its Python call, on a synthetic input and on one ten times as large."""
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import glaucofed
-from benchmarks.timing import seconds
+from benchmarks.timing import command, seconds
 from glaucofed.synthetic import write_consortium
 
 TASKS = [{"name": "mlp", "node": "tabular", "model": "mlp"}]
-
-
-def command(*arguments):
-    """Seconds, and peak memory in MB."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "glaucofed", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = status
-    assert status == 0, arguments
-    return {"s": time.perf_counter() - start, "mb": usage.ru_maxrss // 1024}
 
 
 def measure(folder, patients):
