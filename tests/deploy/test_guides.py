@@ -7,6 +7,9 @@ import pytest
 from tests.guides import Terminal, blocks, free_port
 
 OPERATOR, HOSPITAL = "docs/operator.md", "docs/hospital.md"
+INIT = "site init north --enrolment north.enrolment"
+# A new site's salt is random. It picks the validation patients, who decide whether a preference is kept.
+FIXED_SALT = {INIT: f"""{INIT}\nsed -i 's/^salt = .*/salt = "north"/' north/site.toml"""}
 
 
 @pytest.mark.system
@@ -14,7 +17,7 @@ def test_the_operators_and_the_hospitals_guides_lead_to_a_preference_on_a_device
     with ExitStack() as stack:
         operator = stack.enter_context(Terminal(tmp_path, {"8443": free_port()}))
         north, _, east = hospitals = [
-            stack.enter_context(Terminal(tmp_path, {"north": name, "--seed 1": f"--seed {seed}"}))
+            stack.enter_context(Terminal(tmp_path, FIXED_SALT | {"north": name, "--seed 1": f"--seed {seed}"}))
             for seed, name in enumerate(["north", "south", "east"], start=1)
         ]
         operator.follow(OPERATOR, "Set up the server")
