@@ -17,5 +17,4 @@ def assess(model: Model, exams: DataFrame, cache: Path | None = None) -> DataFra
     task = model.card.task
     if task.kind.predict is None:
         raise InputError(f"the {task.model} model '{task.name}' gives no risk; use it with `glaucofed vessels --model`")
-    predict = pkgutil.resolve_name(task.kind.predict)
-    return predict(model, exams, cache) if "photo" in task.kind.needs else predict(model, exams)
+    return pkgutil.resolve_name(task.kind.predict)(model, exams, cache)

@@ -3,6 +3,7 @@
 The newest hash is also kept in the key folder, so that cutting off the end shows too.
 """
 
+import fcntl
 import hashlib
 import json
 import mmap
@@ -15,7 +16,6 @@ from typing import Any, BinaryIO
 
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Failure
-from glaucofed_common.files import write_file
 
 START = {"number": 0, "hash": "0" * 64}
 
@@ -23,6 +23,7 @@ START = {"number": 0, "hash": "0" * 64}
 @dataclass(frozen=True)
 class AuditLog:
     site: Site
+    durable: bool = True  # False where replies stay in this process, so that none outlives a power cut
 
     @property
     def path(self) -> Path:
@@ -30,23 +31,29 @@ class AuditLog:
 
     @property
     def _head_file(self) -> Path:
-        return self.site.folder / "keys" / "audit-head.json"
+        return self.site.keys / "audit-head.json"
 
     def _head(self) -> Mapping[str, Any]:
         """It may lag behind the log, or be empty after a power cut. It is never ahead, unless the log was cut."""
-        return _link(self._head_file.read_bytes() if self._head_file.exists() else b"")
+        if not self._head_file.exists():
+            return START
+        with self._head_file.open("rb") as head:
+            fcntl.flock(head, fcntl.LOCK_SH)
+            return _link(head.readline())
 
     def append(self, facts: Mapping[str, Any]) -> None:
         """Call this before the reply is sent. It returns once the entry is on disk."""
-        with open(self.path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
-            last = max(self._head(), _link(_last_line(log)), key=lambda link: link["number"])
+        with open(self.path, "a+b", opener=_private) as log, open(self._head_file, "r+b", opener=_private) as head:
+            fcntl.flock(head, fcntl.LOCK_EX)
+            last = max(_link(head.readline()), _link(_last_line(log)), key=lambda link: link["number"])
             entry = {"number": last["number"] + 1, "time": datetime.now(UTC).isoformat(timespec="seconds"), **facts}
             entry["previous"] = last["hash"]
             entry["hash"] = _hash(entry)
             log.write(_line(entry))
             log.flush()
-            os.fsync(log.fileno())
-        write_file(self._head_file, _line({key: entry[key] for key in START}), durable=False)
+            if self.durable:
+                os.fsync(log.fileno())
+            os.pwrite(head.fileno(), _line({key: entry[key] for key in START}), 0)
 
     def entries(self) -> Iterator[dict[str, Any]]:
         """The entries, oldest first. Raises Failure at the first one that was changed, removed or moved."""
@@ -64,6 +71,10 @@ class AuditLog:
             last = entry
         if last["number"] < head["number"]:
             raise Failure(f"{self.path}: entries {last['number'] + 1} to {head['number']} were removed from its end")
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o600)
 
 
 def _hash(entry: Mapping[str, Any]) -> str:

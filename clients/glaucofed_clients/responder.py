@@ -27,8 +27,9 @@ from glaucofed_common.wire import Packet, Topic
 
 
 class Responder:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, *, durable: bool = True) -> None:
         self.site = site
+        self._audit = AuditLog(site, durable)
         self._masker = Masker(site)
         self._nodes: dict[str, Node] = {}
         self._frozen: dict[str, Arrays] = {}
@@ -46,7 +47,7 @@ class Responder:
         facts |= {"reply": reply.topic, "bytes": len(reply.header) + len(reply.blob), "sha256": content.hexdigest()}
         if reply.topic in (Topic.REFUSED, Topic.DESCRIBE):
             facts["sent"] = reply.body
-        AuditLog(self.site).append(facts)
+        self._audit.append(facts)
         return reply
 
     def node(self, task: Task) -> Node:
@@ -73,7 +74,8 @@ class Responder:
                 brief = wire.Brief.model_validate(body)
                 privacy = gate.admit(self.site.policy, brief.task, brief.privacy)
                 facts["task"] = brief.task.name
-                self._measure_vessels(brief.task)
+                if brief.task.derive:
+                    pkgutil.resolve_name(brief.task.derive)(self.site)
                 answer = gate.describe(self.site, self._masker.signing_key, bool(privacy)).model_dump(mode="json")
             case Topic.KEYS:
                 answer = self._masker.advertise(body["session"]).model_dump()
@@ -87,13 +89,6 @@ class Responder:
             case _:
                 raise Refusal("this is not a request")
         return Packet(request.topic, answer)
-
-    def _measure_vessels(self, task: Task) -> None:
-        """The vessel node's biomarkers come from images, so they are refreshed before it says what it holds."""
-        if task.node == "vessel" and task.kind.needs == ("table",):
-            from glaucofed_clients.nodes.vessel.derive import refresh
-
-            refresh(self.site)
 
     def _step(self, request: Packet, facts: dict[str, Any]) -> Packet:
         policy, masks = self.site.policy, request.body.get("masking")

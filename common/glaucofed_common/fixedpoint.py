@@ -43,7 +43,7 @@ def decode(words: Arrays, specs: Specs, sites: int) -> dict[str, Array]:
     check_layout(words, specs)
     values = {}
     for name, spec, place in _places(words, specs):
-        values[name] = np.asarray(place / _scale(spec))
+        values[name] = np.asarray(place * (1 / _scale(spec)))
         _check_range(name, values[name], spec, sites)
     return values
 

@@ -13,7 +13,7 @@ class Kind:
     settings: str  # a subclass of `Task`
     plan: str  # (task, consortium) -> Plan
     node: str  # (site) -> Node
-    predict: str | None  # (model, exams[, cache, if it reads photos]) -> a frame with `risk` and `note`
+    predict: str | None  # (model, exams, cache folder or None) -> a frame with `risk` and `note`
 
 
 MLP = Kind(

@@ -3,7 +3,7 @@
 import pkgutil
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
@@ -18,6 +18,8 @@ MAX_SITES = 256
 
 class Task(Strict):
     """The keys that every model takes. Each model's subclass adds its own, and sets its defaults."""
+
+    PAPER: ClassVar[Mapping[str, Any]] = {}  # the defaults under `recipe = "paper"`
 
     name: Name
     node: str
@@ -40,9 +42,19 @@ class Task(Strict):
         """False where a task's totals, taken together, give away each site's terms."""
         return True
 
+    @property
+    def derive(self) -> str | None:
+        """A function of the site that brings derived inputs up to date, before the site says what it holds."""
+        return None
+
     def among(self, held: Mapping[str, Biomarker]) -> tuple[str, ...]:
         """Those of a site's biomarkers that this task may read."""
         return tuple(held) if self.kind.needs == ("table",) else ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_recipe(cls, data: Any) -> Any:
+        return {**cls.PAPER, **data} if isinstance(data, dict) and data.get("recipe") == "paper" else data
 
     @model_validator(mode="after")
     def _node_fits(self) -> Self:

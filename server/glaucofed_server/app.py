@@ -1,4 +1,7 @@
-"""The ServerApp. Its run config holds `run` (the run file as JSON), `out` (a folder) and, optionally, `report`."""
+"""The ServerApp. Its run config holds `run` (the run file as JSON), `out` (a folder) and two switches.
+
+`report = false` writes no report, and `resumable = false` checkpoints no rounds.
+"""
 
 from pathlib import Path
 
@@ -15,4 +18,5 @@ app = ServerApp()
 def main(grid: Grid, context: Context) -> None:
     config = context.run_config
     run = Run.model_validate_json(str(config["run"]))
-    execute(run, grid, Path(str(config["out"])), report=bool(config.get("report", True)))
+    report, resumable = (bool(config.get(switch, True)) for switch in ("report", "resumable"))
+    execute(run, grid, Path(str(config["out"])), report=report, resumable=resumable)

@@ -33,6 +33,7 @@ class Minutes(Strict):
 @dataclass(frozen=True)
 class Checkpoints:
     folder: Path
+    keeps_rounds: bool = True
 
     def read(self, name: str) -> Any:
         """The value that `write` kept under this name, or None."""
@@ -62,6 +63,8 @@ class Checkpoints:
         return Totals(groups.pop(""), minutes.results, groups), minutes
 
     def write_round(self, index: int, totals: Totals, minutes: Minutes) -> None:
+        if not self.keeps_rounds:
+            return
         groups = {"": totals.sums, **totals.terms}
         arrays = {f"{site}:{name}": values for site, sums in groups.items() for name, values in sums.items()}
         metadata = {"format": str(FORMAT), "minutes": minutes.model_dump_json()}

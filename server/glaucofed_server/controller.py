@@ -8,7 +8,7 @@ from flwr.serverapp import Grid
 
 from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.modelfolder import load_model, save_model
-from glaucofed_common.runfile import Run, Task
+from glaucofed_common.runfile import Run
 from glaucofed_server import checkpoints
 from glaucofed_server.checkpoints import Checkpoints
 from glaucofed_server.driver import Driver
@@ -18,7 +18,9 @@ from glaucofed_server.plans.base import Outcome
 from glaucofed_server.results import failure_of, new_results, write_results
 
 
-def execute(run: Run, grid: Grid, out: Path, names: Names | None = None, *, report: bool = True) -> None:
+def execute(
+    run: Run, grid: Grid, out: Path, names: Names | None = None, *, report: bool = True, resumable: bool = True
+) -> None:
     """A task that fails does not stop the others, unless its settings are wrong. A Failure then names each one."""
     if not run.tasks:
         raise InputError("the run file has no [[tasks]]")
@@ -28,7 +30,8 @@ def execute(run: Run, grid: Grid, out: Path, names: Names | None = None, *, repo
     outcomes: dict[str, Outcome] = {}
     records: dict[str, Any] = {}
     for task in run.tasks:
-        records[task.name] = _task(run, task, exchange, out, outcomes)
+        saved = Checkpoints(out / checkpoints.FOLDER / task.name, keeps_rounds=resumable)
+        records[task.name] = _task(Driver(run, task, exchange, saved, events), out / "models" / task.name, outcomes)
         if records[task.name].get("wrong_input"):
             break
     write_results(out, new_results(run, started, records))
@@ -54,16 +57,15 @@ def _claim(run: Run, out: Path) -> str:
     return str(claim["started"])
 
 
-def _task(run: Run, task: Task, exchange: Exchange, out: Path, outcomes: dict[str, Outcome]) -> dict[str, Any]:
+def _task(driver: Driver, folder: Path, outcomes: dict[str, Outcome]) -> dict[str, Any]:
     """The task's entry in `results.json`. If it succeeds, its outcome joins `outcomes`."""
-    saved, folder = Checkpoints(out / checkpoints.FOLDER / task.name), out / "models" / task.name
+    task, saved, events = driver.task, driver.checkpoints, driver.events
     if done := saved.read("done"):
         outcomes[task.name] = Outcome(load_model(folder) if "hash" in done["record"] else None, done["details"])
         return dict(done["details"] | done["record"])
 
-    events, start = Events(out), time.monotonic()
+    start = time.monotonic()
     events.emit("task_started", task=task.name, rounds=task.rounds)
-    driver = Driver(run, task, exchange, saved, events)
     try:
         outcome = driver.drive(outcomes)
         record = driver.record() | {"status": "done", "seconds": round(time.monotonic() - start, 1)}

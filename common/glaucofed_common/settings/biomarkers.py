@@ -1,9 +1,9 @@
 """The keys of every model that reads a table of biomarkers."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.errors import InputError, suggest
@@ -20,8 +20,6 @@ Form = Literal["matrix", "training", "weight", "together"]
 
 class BiomarkerTask(Task):
     """A model subclasses this, sets its defaults and `PAPER`, and defines `network`."""
-
-    PAPER: ClassVar[Mapping[str, Any]] = {}  # the defaults under `recipe = "paper"`
 
     biomarkers: tuple[str, ...] | None = Field(None, min_length=1)  # names or categories; None: all for this node
     differences: tuple[str, ...] = ()  # biomarkers whose right-minus-left difference is an input too
@@ -44,10 +42,9 @@ class BiomarkerTask(Task):
     forms: tuple[Form, ...] = get_args(Form)  # the forms of preference that are tried
     private_rate: float = Field(0.1, gt=0, le=1)  # under differential privacy: the share of patients in each step
 
-    @model_validator(mode="before")
-    @classmethod
-    def _follow_recipe(cls, data: Any) -> Any:
-        return {**cls.PAPER, **data} if isinstance(data, dict) and data.get("recipe") == "paper" else data
+    @property
+    def derive(self) -> str | None:
+        return "glaucofed_clients.nodes.vessel.derive:refresh" if self.node == "vessel" else None
 
     @property
     def masks_hide(self) -> bool:

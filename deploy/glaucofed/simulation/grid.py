@@ -20,7 +20,7 @@ RUN_ID = SERVER_ID = 1
 class LocalGrid(Grid):
     def __init__(self, sites: Sequence[Site]) -> None:
         TaskIdentity.task_id, TaskIdentity.run_id, TaskIdentity.node_id = RUN_ID, RUN_ID, SERVER_ID
-        self._app, self._run, self._ids = client_app(), FlowerRun.create_empty(RUN_ID), itertools.count()
+        self._app, self._run, self._ids = client_app(durable=False), FlowerRun.create_empty(RUN_ID), itertools.count()
         self._replies: dict[str, Message] = {}
         self._contexts = {
             node: Context(RUN_ID, node, {"site": str(site.folder)}, RecordDict(), {})
@@ -58,5 +58,6 @@ class LocalGrid(Grid):
 
 
 def run_in_process(run: Run, sites: Sequence[Site], out: Path) -> None:
-    config = {"run": run.model_dump_json(), "out": str(out), "report": False}
+    """A simulation starts afresh each time, so it waits for the disk in no round."""
+    config = {"run": run.model_dump_json(), "out": str(out), "report": False, "resumable": False}
     server_app(LocalGrid(sites), Context(RUN_ID, SERVER_ID, {}, RecordDict(), config))  # type: ignore[arg-type]

@@ -1,5 +1,7 @@
 """Risks from a biomarker model, with whichever of its biomarkers each examination has."""
 
+from pathlib import Path
+
 import numpy as np
 from pandas import DataFrame
 
@@ -12,7 +14,7 @@ from glaucofed_common.settings.biomarkers import BiomarkerTask
 ROWS_AT_ONCE = 50_000
 
 
-def predict(model: Model, exams: DataFrame) -> DataFrame:
+def predict(model: Model, exams: DataFrame, _cache: Path | None = None) -> DataFrame:
     names = model.card.biomarkers
     table = read_table(exams, names)
     mlp = model.card.task.model == "mlp"
