@@ -6,7 +6,7 @@ scikit-learn gives the same values, and the tests say so, but one call per resam
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import stats
+from scipy.special import ndtri, stdtrit
 
 from glaucofed_common.messages import Array
 from glaucofed_common.results import Figure
@@ -74,6 +74,6 @@ def figure(values: Array, patients: int, *, widen: float = 1.0, limits: tuple[fl
         return Figure(value=None, patients=patients, reason="too few cases of one class")
     if patients < 2 or len(resampled) < RESAMPLES / 2:
         return Figure(value=value, patients=patients)
-    widen *= stats.t.ppf(0.975, patients - 1) / stats.norm.ppf(0.975) * (patients / (patients - 1)) ** 0.5
+    widen *= stdtrit(patients - 1, 0.975) / ndtri(0.975) * (patients / (patients - 1)) ** 0.5
     low, high = np.clip(value + widen * (np.percentile(resampled, [2.5, 97.5]) - value), *limits)
     return Figure(value=value, low=min(float(low), value), high=max(float(high), value), patients=patients)

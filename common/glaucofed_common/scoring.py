@@ -23,6 +23,7 @@ SLOPE, OFFSET, MEAN, SD, EFFECTS = "site.slope", "site.offset", "site.mean", "si
 Z_LIMIT = 4.0
 RIDGE = 0.1
 SOLVER_STEPS = 8
+SOLVED_AT_ONCE = 1024  # rows: these stay in the processor's cache
 
 
 def standardise(values: Array, mean: Array, sd: Array) -> Array:
@@ -31,28 +32,37 @@ def standardise(values: Array, mean: Array, sd: Array) -> Array:
 
 
 def complete(z: Array, correlation: Array | None) -> Array:
-    """Fill the NaN of (..., rows, inputs): with 0, or with ridge estimates from the rest of the row.
+    """Fill the NaN of (rows, inputs): with 0, or with ridge estimates from the rest of the row."""
+    known = np.fmax(z, 0) + np.fmin(z, 0)  # five times as fast as `where` on scattered gaps
+    if correlation is not None:
+        for start in range(0, len(z), SOLVED_AT_ONCE):
+            rows = np.s_[start : start + SOLVED_AT_ONCE]
+            known[rows] += _estimates(known[rows].T.copy(), np.isnan(z[rows]).T.copy(), correlation).T
+    return np.asarray(known)
 
-    `correlation` is (..., inputs, inputs). Each row has its own gaps and so its own system of equations. Conjugate
-    gradients solve them all at once, where a factorisation for each row would dominate the time of training.
+
+def _estimates(known: Array, gaps: Array, correlation: Array) -> Array:
+    """(inputs, rows), and 0 outside the gaps.
+
+    Each row has its own gaps and so its own system of equations. Conjugate gradients solve them all at once, where a
+    factorisation for each row would dominate the time of training.
     """
-    present = ~np.isnan(z)
-    known = np.where(present, z, 0)
-    if correlation is None:
-        return known
-    solution, residual, direction = np.zeros_like(known), known, known
+    present, system = (~gaps).astype(known.dtype), correlation + RIDGE * np.eye(len(known), dtype=known.dtype)
+    solution, residual, direction = np.zeros_like(known), known, known.copy()
     error = _dot(residual, residual)
     for _ in range(SOLVER_STEPS):
-        image = (direction @ correlation + RIDGE * direction) * present
+        image = system @ direction * present
         step = error / (_dot(direction, image) + 1e-12)
-        solution, residual = solution + step * direction, residual - step * image
+        solution += step * direction
+        residual -= step * image
         error, before = _dot(residual, residual), error
-        direction = residual + error / (before + 1e-12) * direction
-    return np.where(present, known, np.clip(solution @ correlation, -Z_LIMIT, Z_LIMIT))
+        direction *= error / (before + 1e-12)
+        direction += residual
+    return np.asarray(np.clip(correlation @ solution, -Z_LIMIT, Z_LIMIT) * gaps)
 
 
 def _dot(left: Array, right: Array) -> Array:
-    return np.asarray(np.einsum("...i,...i->...", left, right)[..., None])
+    return np.asarray(np.einsum("ij,ij->j", left, right))
 
 
 def network_inputs(model: "Model", values: Array) -> tuple[Array, Array]:

@@ -28,7 +28,8 @@ class Lesson:
 def preferred(z: Array, setup: Setup, forms: Forms, members: Array | slice = slice(None)) -> Array:
     """(members, series, visits, inputs) z-scores with gaps, as one variant's network reads them."""
     rows = z.reshape(len(z), -1, z.shape[-1])
-    values = complete(rows, setup.correlation[members] if MATRIX in forms else None)
+    pairs = zip(rows, setup.correlation[members], strict=True)
+    values = np.array([complete(own, correlation if MATRIX in forms else None) for own, correlation in pairs])
     if WEIGHT in forms:
         values *= setup.factors[members, None].astype(np.float32)
     return values.reshape(z.shape)
@@ -65,8 +66,9 @@ class Subsets:
     def hide(self, z: Array, layout: Layout, forms: Forms = ()) -> Array:
         """Associated biomarkers share a place under `TOGETHER`. A visit that would lose everything loses nothing."""
         leader = {name: group[0] for group in layout.together for name in group if TOGETHER in forms}
-        places = self.places[..., [layout.inputs.index(leader.get(name, name)) for name in layout.inputs]]
-        hidden = places < self.cuts
+        hidden = self.places < self.cuts
+        if leader:
+            hidden = hidden.take([layout.inputs.index(leader.get(name, name)) for name in layout.inputs], axis=-1)
         return np.where(hidden & ~(hidden | np.isnan(z)).all(axis=-1, keepdims=True), np.nan, z)
 
 
@@ -103,10 +105,12 @@ def _draw(windows: Array, weights: Array, count: int, rng: np.random.Generator) 
 def _variants(z: Array, setup: Setup, hide: float, rng: np.random.Generator) -> tuple[Array, Array]:
     subsets = Subsets.draw(z.shape, hide, rng)
     swapped = rng.random(subsets.places.shape, np.float32) < setup.scramble[:, None, None]
-    values, present = [], []
+    plain, values, present = subsets.hide(z, setup.layout), [], []
     for forms in setup.layout.variants:
-        shown = np.where(swapped & ~np.isnan(z), np.roll(z, 1, axis=1), z) if TRAINING in forms else z
-        shown = subsets.hide(shown, setup.layout, forms)
+        shown = plain
+        if TRAINING in forms or TOGETHER in forms:
+            shown = np.where(swapped & ~np.isnan(z), np.roll(z, 1, axis=1), z) if TRAINING in forms else z
+            shown = subsets.hide(shown, setup.layout, forms)
         values.append(preferred(shown, setup, forms))
         present.append(~np.isnan(shown))
     return np.concatenate(values), np.concatenate(present)
