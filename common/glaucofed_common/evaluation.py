@@ -1,13 +1,14 @@
 """A site's figures for one task, computed at the site: scores of single patients never leave it."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pandas import DataFrame, Series
 
-from glaucofed_common.bootstrap import OUT_OF_FOLD, Scored, figure, resamples
+from glaucofed_common.bootstrap import OUT_OF_FOLD, OUT_OF_FOLD_AUC, Ranks, Scored, figure, resamples
 from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.messages import Array
 from glaucofed_common.results import Curve, Figure, Results
@@ -21,30 +22,68 @@ FEWEST_FOR_INTERVAL = 3  # patients of each class
 MOST_GROUPS = 12
 
 
+@dataclass(frozen=True)
+class _Rows:
+    """The scored rows. Each method gives the value, then its resamples, as the mean over repeats."""
+
+    labels: Array
+    draws: Array
+    folds: Array  # (repeats, rows)
+
+    def among(self, chosen: Array) -> "_Rows":
+        return _Rows(self.labels[chosen], self.draws[chosen], self.folds[:, chosen])
+
+    def metrics(self, scores: Array, threshold: Array) -> dict[str, Array]:
+        repeats = [Scored(self.labels, *repeat) for repeat in zip(scores, threshold, self.folds, strict=True)]
+        blocks = [[repeat.metrics(weights) for repeat in repeats] for weights in self._resamples(scores)]
+        return {name: _mean([[found[name] for found in block] for block in blocks]) for name in blocks[0][0]}
+
+    def auc(self, scores: Array) -> Array:
+        repeats = [Ranks(self.labels, *repeat) for repeat in zip(scores, self.folds, strict=True)]
+        return _mean([[repeat.auc(weights) for repeat in repeats] for weights in self._resamples(scores)])
+
+    def _resamples(self, scores: Array) -> Iterable[Array]:
+        """With very few of a class there are none, since their interval would be far too narrow."""
+        scored = _ever(np.isfinite(scores))
+        if min(_count(self.draws[scored & (self.labels == value)]) for value in (0, 1)) >= FEWEST_FOR_INTERVAL:
+            return resamples(self.draws)
+        return [np.ones((1, len(self.draws)))]
+
+
+def _mean(blocks: list[list[Array]]) -> Array:
+    """Of blocks of (repeats, resamples): the mean over the repeats that have a value."""
+    with warnings.catch_warnings(action="ignore"):
+        return np.asarray(np.nanmean(np.concatenate(blocks, axis=1), axis=0))
+
+
 def evaluate(
     exams: DataFrame,
     arms: Mapping[str, ArrayLike],
     thresholds: Mapping[str, ArrayLike] | None = None,
     label: str = "label",
+    folds: Array | None = None,
 ) -> Results:
     """Metrics and curves per arm, and the federated arm's paired gains and subgroups.
 
-    Scores are risks, NaN where a row was not scored: (rows,) from one split, or (repeats, rows) out of fold, where each
-    metric is the mean over repeats. A threshold broadcasts to its scores, and is 0.5 where absent.
+    Scores are risks, NaN where a row was not scored: (rows,) from one split, or out of fold (repeats, rows) with the
+    `folds` that scored them. Each metric is the mean over repeats. A threshold broadcasts to its scores, and is 0.5
+    where absent.
     """
     labels, draws = exams[label].to_numpy(float), exams["draw"].to_numpy()
-    widen = OUT_OF_FOLD if any(np.ndim(scores) == 2 for scores in arms.values()) else 1.0
+    widen, widen_auc = (1.0, 1.0) if folds is None else (OUT_OF_FOLD, OUT_OF_FOLD_AUC)
+    rows = _Rows(labels, draws, np.zeros((1, len(exams)), int) if folds is None else folds)
     risks = {arm: np.where(np.isnan(labels), np.nan, np.atleast_2d(scores)) for arm, scores in arms.items()}
     results: Results = {}
     aucs = {}
     for arm, scores in risks.items():
         threshold = np.broadcast_to((thresholds or {}).get(arm, 0.5), scores.shape)
-        samples, scored = _sample(labels, draws, scores, threshold), _ever(np.isfinite(scores))
+        samples, scored = rows.metrics(scores, threshold), _ever(np.isfinite(scores))
         aucs[arm] = samples["auc"]
         for metric, values in samples.items():
             behind = _behind(metric, draws[scored], labels[scored], _ever(scores >= threshold)[scored])
             limits = SIGNED if metric == "calibration_gap" else (0.0, 1.0)
-            results[f"{arm}/{metric}"] = figure(values, behind, widen=widen, limits=limits)
+            stretch = widen_auc if metric == "auc" else widen
+            results[f"{arm}/{metric}"] = figure(values, behind, widen=stretch, limits=limits)
         if np.isfinite(samples["auc"][0]):
             results[f"curves/{arm}/roc"] = _roc(labels, draws, scores)
             results[f"curves/{arm}/calibration"] = _calibration(labels, draws, scores)
@@ -54,13 +93,13 @@ def evaluate(
     for arm in [arm for arm in risks if arm != MAIN]:
         both = np.isfinite(risks[MAIN]) & np.isfinite(risks[arm])
         ours, theirs = (
-            aucs[name] if _same_rows(risks[name], both) else _auc(labels, draws, np.where(both, risks[name], np.nan))
+            aucs[name] if _same_rows(risks[name], both) else rows.auc(np.where(both, risks[name], np.nan))
             for name in (MAIN, arm)
         )
         results[f"gain/{arm}"] = figure(ours - theirs, _count(draws[_ever(both)]), widen=widen, limits=SIGNED)
     for path, member in _subgroups(exams, _ever(np.isfinite(risks[MAIN]))):
-        auc = _auc(labels[member], draws[member], risks[MAIN][:, member])
-        results[f"subgroups/{path}/auc"] = figure(auc, _count(draws[member]), widen=widen)
+        auc = rows.among(member).auc(risks[MAIN][:, member])
+        results[f"subgroups/{path}/auc"] = figure(auc, _count(draws[member]), widen=widen_auc)
     return results
 
 
@@ -116,24 +155,6 @@ def _ever(flags: Array) -> Array:
 
 def _same_rows(scores: Array, rows: Array) -> bool:
     return bool((np.isfinite(scores) == rows).all())
-
-
-def _sample(labels: Array, draws: Array, scores: Array, threshold: Array) -> dict[str, Array]:
-    """Each metric's value and resamples, as the mean over repeats."""
-    repeats = [Scored(labels, risks, cut) for risks, cut in zip(scores, threshold, strict=True)]
-    blocks = defaultdict(list)
-    for weights in resamples(draws) if len(draws) else [np.ones((1, 0))]:
-        metrics = [repeat.metrics(weights) for repeat in repeats]
-        for name in metrics[0]:
-            blocks[name].append(np.mean([values[name] for values in metrics], axis=0))
-    rarer = min(_count(draws[_ever(np.isfinite(scores)) & (labels == value)]) for value in (0, 1))
-    if rarer < FEWEST_FOR_INTERVAL:  # resampling so few would give an interval that is far too narrow
-        return {name: np.where(np.arange(sum(map(len, parts))), np.nan, parts[0][0]) for name, parts in blocks.items()}
-    return {name: np.concatenate(parts) for name, parts in blocks.items()}
-
-
-def _auc(labels: Array, draws: Array, scores: Array) -> Array:
-    return _sample(labels, draws, scores, np.full(scores.shape, 0.5))["auc"]
 
 
 def _behind(metric: str, draws: Array, labels: Array, called: Array) -> int:

@@ -36,6 +36,29 @@ def test_metrics_agree_with_scikit_learn_also_with_ties(seed, digits):
     assert {name: results[f"alone/{name}"].value for name in expected} == pytest.approx(expected)
 
 
+@given(st.integers(0, 999), st.integers(1, 4))
+def test_out_of_fold_the_auc_is_scikit_learns_within_folds_weighted_by_their_pairs(seed, digits):
+    exams, risk = eyes(seed, patients=200)
+    label, folds = exams["label"].to_numpy(), np.array([splits.folds(exams["draw"], 4, repeat) for repeat in (0, 1)])
+    risks = (risk / (1 + folds)).round(digits)  # each fold's model has a level of its own
+    expected = [
+        np.average(
+            [metrics.roc_auc_score(label[fold == k], scores[fold == k]) for k in range(4)],
+            weights=[label[fold == k].sum() * (1 - label[fold == k]).sum() for k in range(4)],
+        )
+        for scores, fold in zip(risks, folds, strict=True)
+    ]
+    assert evaluate(exams, {"alone": risks}, folds=folds)["alone/auc"].value == pytest.approx(np.mean(expected))
+
+
+def test_a_model_that_learns_only_the_prevalence_scores_one_half_out_of_fold():
+    exams, _ = eyes(0)
+    folds = splits.folds(exams["draw"], 5)
+    risk = np.array([exams["label"][folds != fold].mean() for fold in folds])
+    assert metrics.roc_auc_score(exams["label"], risk) < 0.45
+    assert evaluate(exams, {"alone": risk[None]}, folds=folds[None])["alone/auc"].value == 0.5
+
+
 def test_intervals_resample_patients_not_rows():
     exams, risk = eyes(0)
     once = evaluate(exams, {"alone": risk})["alone/auc"]

@@ -59,6 +59,7 @@ def scored(study: Study, layout: Layout) -> Array:
 def score_arms(study: Study, layout: Layout, arms: Mapping[str, Arm]) -> Results:
     rows = np.flatnonzero(scored(study, layout))
     members = tested(study, layout)[:, rows]
-    members = members[0] if one_split(study, layout) else members
     risks = {name: sigmoid(arm.logits[members, rows]) for name, arm in arms.items()}
-    return evaluate(study.table.exams.iloc[rows], risks, {name: arm.thresholds[members] for name, arm in arms.items()})
+    thresholds = {name: arm.thresholds[members] for name, arm in arms.items()}
+    folds = None if one_split(study, layout) else members
+    return evaluate(study.table.exams.iloc[rows], risks, thresholds, folds=folds)
