@@ -23,18 +23,14 @@ from glaucofed_common.splits import TEST
 
 
 def other_camera(example: Example, folder: Path) -> Example:
-    photo, mask = (Image.fromarray(np.uint8(array)).resize((570, 548), Image.BOX) for array in _bytes(example))
+    photo, truth = example.read()
+    photo, mask = (image.resize((570, 548), Image.BOX) for image in (photo, Image.fromarray(truth * np.uint8(255))))
     levels = (np.asarray(photo) / 255) @ np.array([[0.8, 0.2, 0.1], [0.2, 0.7, 0.2], [0, 0.1, 0.7]])
     levels = 255 * levels**0.8 + np.random.default_rng(0).normal(0, 2, levels.shape)
     paths = folder / f"{example.image.stem}.jpg", folder / example.mask.name
     for path, image in zip(paths, (Image.fromarray(np.uint8(levels.clip(0, 255))), mask), strict=True):
         ImageOps.expand(image, (70, 20)).save(path, quality=90)
     return Example("photo", *paths, example.draw, TEST, folder)
-
-
-def _bytes(example: Example):
-    image, mask = example.read()
-    return image, mask * 255
 
 
 def run(model: str, other: str | None = None) -> dict:

@@ -1,24 +1,28 @@
 """Image files in; a folder of vessel masks and a table of their measures out."""
 
 import io
+import zlib
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from pandas import DataFrame
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from glaucofed_clients.nodes.vessel.derive import analyse
+from glaucofed_clients.images import decode_image
+from glaucofed_clients.nodes.vessel.analysis import analyse, in_parallel
 from glaucofed_clients.nodes.vessel.measures import MEASURES
 from glaucofed_clients.nodes.vessel.segment import Segmenter
-from glaucofed_clients.nodes.vessel.view import read_image
-from glaucofed_common.errors import InputError
+from glaucofed_common.errors import InputError, suggest
 from glaucofed_common.files import csv_text, write_file
 from glaucofed_common.messages import Array
 from glaucofed_common.modelfolder import load_model
-from glaucofed_common.settings.unet import ImageKind
+from glaucofed_common.settings.unet import IMAGE_KINDS, ImageKind
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 TABLE = "measures.csv"
 COLUMNS = ("image", "mask", "kind", "method", *MEASURES, "note")
@@ -27,11 +31,22 @@ MARK = "Software", "glaucofed vessels"  # in each mask's PNG text, so that only 
 
 def segment_files(
     images: Sequence[str | Path], out: str | Path, model: str | Path | None = None, kind: ImageKind | None = None
-) -> DataFrame:
+) -> "DataFrame":
     """Write each image's mask and `measures.csv` into `out`, and return that table: a row per image, in order.
 
     An image that cannot be read or assessed has a row without measures, whose `note` says why.
     """
+    from pandas import DataFrame  # importing it takes as long as measuring several photos, so the command does without
+
+    return DataFrame(write_results(images, out, model, kind), columns=COLUMNS)
+
+
+def write_results(
+    images: Sequence[str | Path], out: str | Path, model: str | Path | None, kind: ImageKind | None
+) -> list[dict[str, object]]:
+    """As `segment_files`, but gives plain rows, each with only the `COLUMNS` that its image has."""
+    if kind and kind not in IMAGE_KINDS:
+        raise InputError(f"kind: '{kind}' is not known; {suggest(kind, IMAGE_KINDS)}")
     paths, out = [Path(image) for image in images], Path(out)
     for path in paths:
         if not path.is_file():
@@ -42,23 +57,21 @@ def segment_files(
     segmenter = Segmenter.of(trained)
     unet = "unet (trained on synthetic data)" if trained and trained.card.synthetic else "unet"
 
-    rows: list[dict[str, object]] = []
-    for path, name in zip(paths, names, strict=True):
+    def row_of(path: Path, name: str) -> dict[str, object]:
         try:
-            found = analyse(read_image(path), segmenter, kind)
+            found = analyse(decode_image(path), segmenter, kind)
         except InputError as reason:
-            rows.append({"image": str(path), "note": f"cannot assess: {reason}"})
-            continue
-        write_file(out / name, _png(found.mask), durable=False)
-        method = unet if found.kind in segmenter.kinds else "ridge filter"
+            return {"image": str(path), "note": f"cannot assess: {reason}"}
+        write_file(out / name, _png(found.mask()), durable=False)
+        method = unet if found.view.kind in segmenter.kinds else "ridge filter"
         values = {measure: round(value, 4) for measure, value in found.measures.items()}
-        rows.append(
-            {"image": str(path), "mask": name, "kind": found.kind, "method": method, "note": found.note, **values}
-        )
+        return dict(image=str(path), mask=name, kind=found.view.kind, method=method, note=found.note, **values)
+
+    rows = in_parallel(row_of, paths, names)
     if not any("mask" in row for row in rows):
         raise InputError("\n".join(str(row["note"]) for row in rows) or "name at least one image")
     write_file(out / TABLE, csv_text(COLUMNS, ([row.get(column) for column in COLUMNS] for row in rows)))
-    return DataFrame(rows, columns=COLUMNS)
+    return rows
 
 
 def _mask_names(paths: list[Path]) -> list[str]:
@@ -100,5 +113,5 @@ def _ours(path: Path) -> bool:
 def _png(mask: Array) -> bytes:
     content, text = io.BytesIO(), PngInfo()
     text.add_text(*MARK)
-    Image.fromarray(mask * np.uint8(255)).save(content, "PNG", pnginfo=text)
+    Image.fromarray(mask * np.uint8(255)).save(content, "PNG", pnginfo=text, compress_type=zlib.Z_RLE)
     return content.getvalue()

@@ -21,9 +21,9 @@ def vessels(
     ] = None,
 ) -> None:
     """Find the vessels in fundus photos and angiograms, and measure them."""
-    from glaucofed.vessels import TABLE, segment_files
+    from glaucofed.vessels import TABLE, write_results
 
-    table = segment_files(images, out, model, kind)
-    for line in table[table["density"].isna()].itertuples():
-        print(f"{line.image}: {line.note}", file=sys.stderr)
-    print(f"Measured {table['density'].count()} of {len(table)} images: {out / TABLE}")
+    unmeasured = [row for row in write_results(images, out, model, kind) if "density" not in row]
+    for row in unmeasured:
+        print(f"{row['image']}: {row['note']}", file=sys.stderr)
+    print(f"Measured {len(images) - len(unmeasured)} of {len(images)} images: {out / TABLE}")

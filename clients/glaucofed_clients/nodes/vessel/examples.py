@@ -10,14 +10,15 @@ from PIL import Image
 from scipy import ndimage
 from skimage.morphology import skeletonize
 
-from glaucofed_clients.nodes.vessel.view import look, read_image, rescale
+from glaucofed_clients.images import decode_image
+from glaucofed_clients.nodes.vessel.view import look, rescale
 from glaucofed_clients.site import Site
 from glaucofed_common import splits
 from glaucofed_common.files import write_file
 from glaucofed_common.messages import Array
 from glaucofed_common.settings.unet import IMAGE_KINDS, ImageKind
 
-VERSION = 1  # of the cached planes
+VERSION = 2  # of the cached planes
 THIN = 1 / 3  # the share of a mask's length, from the narrowest up, that counts as thin
 GREEN, RED, MASK, EMPHASIS = range(4)
 
@@ -31,10 +32,10 @@ class Example:
     part: str  # of `splits`
     cache: Path
 
-    def read(self) -> tuple[Array, Array]:
-        """The RGB image, and its mask as bool of the same height and width."""
-        image, mask = read_image(self.image), read_image(self.mask).max(axis=2)
-        return image, rescale(mask > mask.max() / 2, image.shape[:2]) > 0.5
+    def read(self) -> tuple[Image.Image, Array]:
+        """The image, and its mask as bool of the same height and width."""
+        image, mask = decode_image(self.image), np.atleast_3d(decode_image(self.mask)).max(axis=2)
+        return image, rescale(mask > mask.max() / 2, image.size[::-1]) > 0.5
 
     def planes(self, size: int) -> Array:
         """GREEN and RED contrast, MASK and EMPHASIS at the standard scale: (4, height, width), mapped from disk."""

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 from skimage.morphology import remove_small_holes, remove_small_objects
 
-from glaucofed_clients.nodes.vessel.skeleton import Skeleton, length, trace
+from glaucofed_clients.nodes.vessel.skeleton import trace
 from glaucofed_clients.nodes.vessel.view import rescale
 from glaucofed_clients.photos.disc import Disc
 from glaucofed_common.messages import Array
@@ -38,29 +38,30 @@ def measure(mask: Array, field: Array | None = None, disc: Disc | None = None, s
     mask = mask & field
     rows, columns = np.arange(mask.shape[0])[:, None] + 0.5, np.arange(mask.shape[1]) + 0.5
     above = rows < (disc.y if disc else mask.shape[0] / 2)
-    distance = np.hypot(rows - disc.y, columns - disc.x) / disc.radius if disc else np.zeros(())
+    squared = ((rows - disc.y) / disc.radius) ** 2 + ((columns - disc.x) / disc.radius) ** 2 if disc else np.zeros(())
     regions = {
         "density": field,
-        "density_peripapillary": field & (distance >= RING[0]) & (distance < RING[1]),
+        "density_peripapillary": field & (squared >= RING[0] ** 2) & (squared < RING[1] ** 2),
         "density_superior": field & above,
         "density_inferior": field & ~above,
     }
-    values = {name: 100 * _ratio((mask & region).sum(), region.sum()) for name, region in regions.items()}
+    values = {name: 100 * _share(mask, region) for name, region in regions.items()}
 
     shape = tuple(max(round(side * size / max(mask.shape)), 1) for side in mask.shape)
     skeleton = trace(_standard(mask, shape))
-    lengths = np.array([length(segment) for segment in skeleton.segments])
-    chords = np.array([np.hypot(*(segment[-1] - segment[0])) for segment in skeleton.segments])
-    long = chords > SHORTEST * size
-    inner = ndimage.minimum_filter(rescale(field, shape) > 0.5, 2 * round(EDGE * size) + 1, mode="constant")
+    lengths, long = skeleton.lengths, skeleton.chords > SHORTEST * size
     return values | {
         "length": float(lengths.sum() / size),
         "calibre": 100 * min(_ratio(mask.sum() / max(mask.shape) ** 2, lengths.sum() / size), 1.0),
-        "tortuosity": max(_ratio(lengths[long].sum(), chords[long].sum()), 1.0),
-        "fractal_dimension": _fractal_dimension(skeleton, size),
+        "tortuosity": max(_ratio(lengths[long].sum(), skeleton.chords[long].sum()), 1.0),
+        "fractal_dimension": _fractal_dimension(skeleton.points, size),
         "branch_points": skeleton.branch_points,
-        "endings": sum(bool(inner[pixel]) for pixel in skeleton.endings),
+        "endings": _within(rescale(field, shape) > 0.5, skeleton.endings, round(EDGE * size)),
     }
+
+
+def _share(mask: Array, region: Array) -> float:
+    return _ratio(np.count_nonzero(mask & region), np.count_nonzero(region))
 
 
 def _ratio(part: float, whole: float) -> float:
@@ -74,10 +75,15 @@ def _standard(mask: Array, shape: tuple[int, ...]) -> Array:
     return np.asarray(remove_small_objects(remove_small_holes(scaled, max_size=speck), max_size=speck, connectivity=2))
 
 
-def _fractal_dimension(skeleton: Skeleton, size: int) -> float:
+def _within(field: Array, points: Array, reach: int) -> int:
+    """How many points have only field within `reach` pixels of them."""
+    padded, side = np.pad(field, reach), 2 * reach + 1
+    return sum(bool(padded[y : y + side, x : x + side].all()) for y, x in points.tolist())
+
+
+def _fractal_dimension(points: Array, size: int) -> float:
     """By counting the boxes that the centre lines pass through: 1 for a line, and 2 for a net that fills the field."""
-    if not skeleton.segments:
+    if not len(points):
         return np.nan
-    points = np.vstack(skeleton.segments)
     counts = [len(np.unique((points * across // size) @ (across, 1))) for across in BOXES]
     return float(np.polyfit(np.log(BOXES), np.log(counts), 1)[0].clip(0, 2))
