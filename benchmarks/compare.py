@@ -69,7 +69,7 @@ def loop(task, contest, folds, start):
         first = np.split(start[f"first.{entrant}"][fold], np.cumsum(contest.widths))[variant]
         layers = _layer(first[:, :-1], first[:, -1:])
         for layer in range(1, len(contest.sizes[size]) + 1):
-            layers += _layer(*(start[f"{size}.{layer}.{part}"][fold, entrant] for part in ("weight", "bias")))
+            layers += _layer(*(start[f"{size}.{layer}.{part}"][entrant, fold] for part in ("weight", "bias")))
         network, offset, tested = nn.Sequential(*layers[:-1]), folds.offset[entrant, fold], folds.fold == fold
         z = torch.tensor(folds.z[fold][:, reads]).nan_to_num()
         values, labels = z[~tested], torch.tensor(folds.table.labels[~tested, None], dtype=torch.float32)

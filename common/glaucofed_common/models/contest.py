@@ -1,9 +1,9 @@
 """The networks of a study, which are all trained at once.
 
-Shapes: E entrants, V variants of each, K folds, B rows, P biomarkers. Every weight's first axis is the fold.
+Shapes: E entrants, V variants of each, K folds, B rows, P biomarkers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,10 @@ from torch import Tensor
 
 from glaucofed_common.messages import Array
 from glaucofed_common.models.network import Weights
+
+# The weights' gradients, in their order, from the loss's slope by the logits (E, V, K, B) and from each row's share
+# (E, 1, K, B) of any further loss that a network has. It can be called once.
+Backward = Callable[[Tensor, Tensor], Weights]
 
 
 class Contest(Protocol):
@@ -27,7 +31,8 @@ class Contest(Protocol):
     def decay(self, name: str, weight: Array) -> Array:
         """Like `weight`: each entry's share of the task's `prior`."""
 
-    def forward(
-        self, weights: Weights, values: Tensor, generator: torch.Generator | None
-    ) -> tuple[Tensor, Tensor | None]:
-        """Logits (E, V, K, B) and any further loss of that shape, for z-scores (K, B, P) that are NaN where absent."""
+    def forward(self, weights: Weights, values: Tensor, generator: torch.Generator | None) -> tuple[Tensor, Backward]:
+        """Logits (E, V, K, B) for z-scores (K, B, P) that are NaN where absent, and the way to the weights' gradients.
+
+        `generator` is None in scoring.
+        """

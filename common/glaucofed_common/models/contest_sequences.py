@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from glaucofed_common.messages import Array
+from glaucofed_common.models.contest import Backward
 from glaucofed_common.models.network import Batch, Network, Output, Parameter, Weights, WithLinearPath
 from glaucofed_common.models.tri_lstm import TriLstm, lstm_weights, uniform
 from glaucofed_common.models.tri_lstm_cells import take_turns
@@ -89,15 +90,21 @@ class SequenceModels:
     def decay(self, name: str, weight: Array) -> Array:
         return np.ones_like(weight)
 
-    def forward(self, weights: Weights, values: Tensor, generator: torch.Generator | None) -> tuple[Tensor, Tensor]:
+    def forward(self, weights: Weights, values: Tensor, generator: torch.Generator | None) -> tuple[Tensor, Backward]:
         batch = single_visits(values)
+        weights = {name: weight.detach().requires_grad_() for name, weight in weights.items()}
         outputs = [
             network.forward({key: weights[f"{name}.{key}"] for key in self._parameters[name]}, batch, generator)
             for name, network in self.networks.items()
         ]
-        logits = torch.stack([output.logits for output in outputs])
+        logits = torch.stack([output.logits for output in outputs])[:, None, ..., 0]
         losses = torch.stack([0 * batch.elapsed if output.loss is None else output.loss for output in outputs])
-        return logits[:, None, ..., 0], losses[:, None, ..., 0]
+        return logits.detach(), partial(_gradients, weights, logits, losses[:, None, ..., 0])
+
+
+def _gradients(weights: Weights, logits: Tensor, losses: Tensor, slope: Tensor, share: Tensor) -> Weights:
+    total = (logits * slope + losses * share).sum()
+    return dict(zip(weights, torch.autograd.grad(total, list(weights.values())), strict=True))
 
 
 def sequence_models(names: Sequence[str], inputs: int, width: int, hidden: int) -> SequenceModels:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.config import Name, Strict
@@ -53,8 +53,6 @@ class Lineup(Strict):
 class StudyTask(Task):
     """Entrants are trained and scored out of fold, on the same folds. No model is kept."""
 
-    PAPER: ClassVar[Mapping[str, Any]] = {}  # the defaults under `recipe = "paper"`
-
     folds: int = Field(10, ge=2, le=20)
     steps: int = Field(20, ge=1, le=10_000)  # at each site, in each round
     batch: int = Field(256, ge=1, le=4096)  # examinations
@@ -63,11 +61,6 @@ class StudyTask(Task):
     loss: Literal["cross_entropy", "mse"] = "cross_entropy"
     prior: float = Field(2.0, ge=0)  # L2 penalty, over the number of patients in the consortium
     preferences: Literal[False] = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _follow_recipe(cls, data: Any) -> Any:
-        return {**cls.PAPER, **data} if isinstance(data, dict) and data.get("recipe") == "paper" else data
 
     def entrants(self, known: Mapping[str, Biomarker]) -> list[Entrant]:
         """All that were asked for, held or not."""

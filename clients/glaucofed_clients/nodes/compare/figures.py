@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from glaucofed_clients.nodes.compare.folds import Folds
-from glaucofed_common.bootstrap import OUT_OF_FOLD, Scored, figure, resamples
+from glaucofed_common.bootstrap import OUT_OF_FOLD, Ranks, Scored, figure, resamples
 from glaucofed_common.messages import Array, Sum, Update
 from glaucofed_common.ranking import RATES, sum_specs
 from glaucofed_common.results import Results
@@ -59,9 +59,10 @@ def figures(folds: Folds, names: list[str], evidence: Array) -> Update:
 
 def _sample(folds: Folds, evidence: Array, offset: Array, rows: Array) -> Sample:
     labels, fold = folds.table.labels[rows], folds.fold[rows]
+    ranks = [Ranks(labels, variant[rows]) for variant in evidence]
+    aucs = np.hstack([[own.auc(weights) for own in ranks] for weights in resamples(folds.draws[rows])])
     scores = [Scored(labels, variant[rows], -offset[fold]) for variant in evidence]  # the cut is at a risk of 0.5
-    blocks = [[score.metrics(weights) for score in scores] for weights in resamples(folds.draws[rows])]
-    aucs = np.concatenate([[metrics["auc"] for metrics in block] for block in blocks], axis=1)
+    overall = [score.metrics(np.ones((1, len(labels)))) for score in scores]
     in_fold = (fold == np.arange(len(folds.z))[:, None]).astype(float)
     per_fold = [score.metrics(in_fold) for score in scores]
     balanced = np.mean([(metrics["recall"] + metrics["specificity"]) / 2 for metrics in per_fold], axis=0)
@@ -69,6 +70,6 @@ def _sample(folds: Folds, evidence: Array, offset: Array, rows: Array) -> Sample
         folds.table.patients(rows),
         aucs.mean(axis=0),
         aucs[:, 0],
-        np.array([np.mean([metrics[rate] for metrics in blocks[0]]) for rate in RATES]),
+        np.array([np.mean([metrics[rate] for metrics in overall]) for rate in RATES]),
         balanced[np.isfinite(balanced)],
     )

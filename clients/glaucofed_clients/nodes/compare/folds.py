@@ -21,7 +21,7 @@ from glaucofed_common.models.hardware import device
 from glaucofed_common.scoring import standardise
 from glaucofed_common.settings.compare import Entrant, StudyTask
 
-ROWS_AT_ONCE = 1024
+ROWS_AT_ONCE = 4096  # in scoring, over all folds
 
 
 @dataclass(frozen=True)
@@ -67,25 +67,24 @@ def train(
     contest: Contest, folds: Folds, task: StudyTask, start: Arrays, number: int, decay: float, rng: np.random.Generator
 ) -> tuple[dict[str, Array], float]:
     """Round `number`, from 1: the new weights, and the networks' mean loss at the last step."""
-    anchor = _tensor(np.concatenate([array.ravel() for array in start.values()]))
-    pull = np.concatenate([contest.decay(name, array).ravel() for name, array in start.items()])
-    flat, shrink = anchor.clone().requires_grad_(), _tensor(decay * pull + task.proximal)
+    flat = _tensor(np.concatenate([array.ravel() for array in start.values()]))
+    weights, anchor = _named(flat, start), flat.clone()
+    shrink = _tensor(decay * np.concatenate([contest.decay(name, array).ravel() for name, array in start.items()]))
     optimiser = Optimiser(task.local_optimiser, flat, task.learning_rate * (1 - (number - 1) / task.rounds))
     generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
     offset = _tensor(folds.offset[:, None, :, None])
     for step in range(task.steps):
         if not step or len(folds.fold) > task.batch:
             values, labels, share = _batch(folds, task.batch, rng)
-        logits, further = contest.forward(_named(flat, start), values, generator)
-        risk = (logits.detach() + offset).sigmoid_()
-        slope = (risk - labels) * share  # of the cross-entropy, by the logits
-        loss = (logits * (slope * 2 * risk * (1 - risk) if task.loss == "mse" else slope)).sum()
-        (gradient,) = torch.autograd.grad(loss if further is None else loss + (further * share).sum(), flat)
-        with torch.no_grad():
-            optimiser.step(gradient.addcmul_(shrink, flat).sub_(anchor, alpha=task.proximal))
+        logits, backward = contest.forward(weights, values, generator)
+        risk = logits.add_(offset).sigmoid_()
+        slope = (risk - labels).mul_(share)  # of the cross-entropy, by the logits
+        gradients = backward(slope.mul_(2 * risk * (1 - risk)) if task.loss == "mse" else slope, share)
+        gradient = torch.cat([part.flatten() for part in gradients.values()]).addcmul_(shrink, flat)
+        optimiser.step(gradient.add_(flat - anchor, alpha=task.proximal) if task.proximal else gradient)
     errors = (risk - labels) ** 2 if task.loss == "mse" else -(1 - (risk - labels).abs()).clamp(min=1e-7).log()
     mean = (errors.mean(1, keepdim=True) * share).sum() / share.sum().clamp(min=1)
-    return {name: tensor.numpy() for name, tensor in _named(flat.detach().cpu(), start).items()}, float(mean)
+    return {name: tensor.numpy() for name, tensor in _named(flat.cpu(), start).items()}, float(mean)
 
 
 def _named(flat: torch.Tensor, like: Arrays) -> dict[str, torch.Tensor]:
@@ -98,14 +97,20 @@ def _batch(folds: Folds, size: int, rng: np.random.Generator) -> tuple[torch.Ten
 
     All folds get the same rows. A fold's test rows, which have no share, are sorted last and mostly cut off.
     """
-    count, fold = len(folds.fold), np.arange(len(folds.z))[:, None]
+    count = len(folds.fold)
     drawn = rng.choice(count, size, replace=False) if count > size else np.arange(count)
-    tested = folds.fold[drawn] == fold
-    rows = drawn[np.argsort(tested, axis=1, kind="stable")[:, : (~tested).sum(axis=1).max()]]
-    share = folds.training[:, None, fold, rows]
-    share = share / np.maximum(share.sum(axis=3, keepdims=True), 1e-9)
-    values = _tensor(folds.z[fold, rows].swapaxes(1, 2)).mT  # in memory, rows come last, as the networks want them
-    return values, _tensor(np.nan_to_num(folds.table.labels[rows])), _tensor(share)
+    rows = drawn[_first(folds.fold[drawn] != np.arange(len(folds.z))[:, None])]
+    places = rows + count * np.arange(len(rows))[:, None]
+    share = folds.training.reshape(len(folds.training), 1, -1).take(places, axis=2)
+    share /= np.maximum(share.sum(axis=3, keepdims=True), 1e-9)
+    values = folds.z.reshape(-1, folds.z.shape[2]).take(places, axis=0)
+    # In memory, rows come last, as the networks want them.
+    return _tensor(values.mT).mT, _tensor(folds.table.labels[rows] == 1), _tensor(share)
+
+
+def _first(wanted: Array) -> Array:
+    """(K, B): the places of each fold's `wanted` (K, rows), filled up with others to one length."""
+    return np.argsort(~wanted, axis=1, kind="stable")[:, : wanted.sum(axis=1).max()]
 
 
 @torch.no_grad()
@@ -116,14 +121,13 @@ def evidence(contest: Contest, folds: Folds, trained: Arrays) -> Array:
     """
     weights = {name: _tensor(array) for name, array in trained.items()}
     logits = np.zeros((len(folds.scored), len(contest.variants), len(folds.fold)), np.float32)
-    for fold in range(len(folds.z)):
-        own = {name: tensor[fold : fold + 1] for name, tensor in weights.items()}
-        tested = np.flatnonzero(folds.fold == fold)
-        for first in range(0, len(tested), ROWS_AT_ONCE):
-            rows = tested[first : first + ROWS_AT_ONCE]
-            logits[..., rows] = contest.forward(own, _tensor(folds.z[fold, rows][None]), None)[0][:, :, 0].cpu()
+    fold = np.arange(len(folds.z))[:, None]
+    tested, size = _first(folds.fold == fold), ROWS_AT_ONCE // len(fold)
+    for rows in np.split(tested, range(size, tested.shape[1], size), axis=1):
+        own, (found, _) = folds.fold[rows] == fold, contest.forward(weights, _tensor(folds.z[fold, rows]), None)
+        logits[..., rows[own]] = found.cpu().numpy()[..., own]
     return np.where(folds.scored[:, None], logits, np.nan)
 
 
 def _tensor(array: Array) -> torch.Tensor:
-    return torch.tensor(np.ascontiguousarray(array), dtype=torch.float32, device=device())
+    return torch.from_numpy(np.array(array, np.float32, order="C")).to(device())
