@@ -4,13 +4,12 @@ Every figure is computed within a site, and sites are weighted by their patients
 examinations that both scored, so neither gains from being held at an easier hospital.
 """
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtr, stdtrit  # scipy.stats takes half a second to import
 
 from glaucofed_common.config import Strict
 from glaucofed_common.messages import Array, Arrays, SumSpec
@@ -19,6 +18,7 @@ RATES = ("recall", "specificity", "accuracy")  # at a risk of 0.5
 ALPHA = 0.05  # for all pairs together
 PAPER_ALPHA = 0.01
 MOST_PATIENTS = 1e7  # at one site
+ALIKE = "Not compared: the sites that hold both have no biomarker that sets them apart."
 
 
 class Interval(Strict):
@@ -47,10 +47,7 @@ def sum_specs(entrants: int, variants: int) -> dict[str, SumSpec]:
         "patients": pairs,
         "auc": pairs,
         "variance": pairs,  # of a's AUC minus b's, or of a's own at [a, a]; times the square of the patients
-        "balanced": (
-            *pairs,
-            4,
-        ),  # of the paper's "AUC": 1, its folds, their mean, and their variance times the patients
+        "balanced": (*pairs, 4),  # the paper's "AUC": 1, its folds, their mean, their variance times the patients
         "variants": (entrants, variants),
         "rates": (entrants, len(RATES)),
         "rated": (entrants, 1),  # 1 where the rates could leave the site
@@ -61,8 +58,10 @@ def sum_specs(entrants: int, variants: int) -> dict[str, SumSpec]:
     }
 
 
-def rank(names: Sequence[str], variants: Sequence[str], sums: Arrays) -> tuple[list[dict[str, Any]], list[Pair]]:
-    """A line for each entrant that has figures, the best first, and every pair of them."""
+def rank(
+    names: Sequence[str], variants: Sequence[str], sums: Arrays, alike: Collection[tuple[str, str]] = ()
+) -> tuple[list[dict[str, Any]], list[Pair]]:
+    """A line for each entrant that has figures, the best first, and all their pairs. Those `alike` are not tested."""
     patients = sums["patients"].round()
     with np.errstate(invalid="ignore", divide="ignore"):
         auc, error = sums["auc"] / patients, np.sqrt(sums["variance"]) / patients
@@ -94,7 +93,9 @@ def rank(names: Sequence[str], variants: Sequence[str], sums: Arrays) -> tuple[l
     pairs = []
     for a, b in combinations(order, 2):
         pair = Pair(first=names[a], second=names[b])
-        if patients[a, b]:
+        if (pair.first, pair.second) in alike:
+            pair = pair.model_copy(update={"patients": int(patients[a, b]), "verdict": ALIKE})
+        elif patients[a, b]:
             pair = _tested(pair, auc[a, b] - auc[b, a], error[a, b], int(patients[a, b]), balanced[[a, b], [b, a]])
         pairs.append(pair)
     return lines, _judged(pairs)
@@ -116,13 +117,20 @@ def _tested(pair: Pair, difference: float, error: float, patients: int, balanced
 
     `balanced` holds, for both entrants, the mean and SD of the balanced accuracy, and the number of folds.
     """
-    with warnings.catch_warnings(action="ignore"):  # two samples without any spread have no p
-        paper_p = _number(stats.ttest_ind_from_stats(*balanced.ravel()).pvalue)
-    p = 2 * stats.t.sf(abs(difference) / error, max(patients - 1, 1)) if error > 0 else 1.0
-    figures = {"patients": patients, "difference": _interval(difference, error, patients, -1), "p": float(p)}
+    mean, sd, folds = balanced.T
+    freedom = folds.sum() - 2
+    paper_error = np.sqrt((folds - 1) @ sd**2 / freedom * (1 / folds).sum())
+    paper_p = _p(mean[0] - mean[1], paper_error, freedom) if paper_error > 0 else None
+    p = _p(difference, error, max(patients - 1, 1)) if error > 0 else 1.0
+    figures = {"patients": patients, "difference": _interval(difference, error, patients, -1), "p": p}
     return pair.model_copy(
         update=figures | {"paper_p": paper_p, "paper_differ": paper_p is not None and paper_p < PAPER_ALPHA}
     )
+
+
+def _p(difference: float, error: float, freedom: float) -> float:
+    """Two-sided, by Student's t."""
+    return float(2 * stdtr(freedom, -abs(difference) / error))
 
 
 def _judged(pairs: list[Pair]) -> list[Pair]:
@@ -150,7 +158,7 @@ def _verdict(pair: Pair, differ: bool) -> str:
 
 
 def _interval(value: float, error: float, patients: float, least: float) -> Interval:
-    margin = stats.t.ppf(0.975, max(patients - 1, 1)) * error
+    margin = stdtrit(max(patients - 1, 1), 0.975) * error
     return Interval(value=value, low=max(value - margin, least), high=min(value + margin, 1))
 
 

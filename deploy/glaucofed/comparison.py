@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from glaucofed.simulation.runner import Runtime, simulate_run
 from glaucofed_common.config import parse, read_toml
+from glaucofed_common.errors import InputError, suggest
 from glaucofed_common.files import csv_text, write_file
 from glaucofed_common.runfile import Run
 
@@ -24,6 +25,8 @@ def compare(
 
     The run file's tasks of this study are run, or else one with the defaults. Its other tasks are left out.
     """
+    if study not in MODELS:
+        raise InputError(f"study: {study!r} is not known; {suggest(study, list(MODELS))}")
     path, model = Path(run_file), MODELS[study]
     settings = read_toml(path)
     own = [task for task in parse(Run, settings, path).tasks if task.model == model]

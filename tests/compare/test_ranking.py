@@ -20,8 +20,8 @@ def site_sums(aucs, patients=100, error=0.01, balanced=None):
     return sums
 
 
-def ranked(*sites):
-    lines, pairs = rank(NAMES, ["5x3"], {name: sum(site[name] for site in sites) for name in sites[0]})
+def ranked(*sites, alike=()):
+    lines, pairs = rank(NAMES, ["5x3"], {name: sum(site[name] for site in sites) for name in sites[0]}, alike)
     return lines, {pair.first + pair.second: pair for pair in pairs}
 
 
@@ -48,6 +48,12 @@ def test_holms_correction_decides_and_an_undecided_pair_is_not_called_equal():
     assert pairs["ab"].p < 0.05 < pairs["ab"].p_adjusted == pairs["bc"].p_adjusted
     assert not pairs["ab"].differ
     assert pairs["ab"].verdict.startswith("Undecided: +0.002 to +0.042")
+
+
+def test_a_pair_that_is_not_tested_costs_the_others_no_power():
+    _, pairs = ranked(site_sums({"a": 0.843, "b": 0.843, "c": 0.8}), alike=[("a", "b")])
+    assert pairs["ab"].p is None
+    assert pairs["ac"].p_adjusted == pytest.approx(2 * pairs["ac"].p)
 
 
 def test_the_papers_statistics_stand_beside_ours():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,12 @@ import numpy as np
 from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.messages import Holdings
-from glaucofed_common.ranking import Pair, rank, sum_specs
+from glaucofed_common.ranking import rank, sum_specs
 from glaucofed_common.runfile import Task
 from glaucofed_common.settings.compare import CompareTask, Entrant, Lineup, StudyTask
 from glaucofed_server.plans.base import Consortium, Outcome, Plan, Totals
 from glaucofed_server.plans.training import train
 
-Names = Mapping[str, Sequence[str]]  # per entrant
-
-ALIKE = "Not compared: the sites that hold both have no biomarker that sets them apart."
 UNSCORED = "too few labelled patients have it, or whether it was measured gives the label away"
 NOTES = (
     "AUC is out of fold and within sites, which are weighted by their patients.",
@@ -81,31 +79,27 @@ def _comparison(
     not_held: dict[str, str],
 ) -> dict[str, Any]:
     task = consortium.task
-    lines, pairs = rank([entrant.name for entrant in entrants], variants, totals.sums)
-    if not lines:
-        raise Failure(f"task '{task.name}' scored nothing: no site has enough labelled patients of both classes")
     inputs = {entrant.name: list(entrant.inputs) for entrant in entrants}
     sites = {name: _scorers(name, totals, task) for name in inputs}
+    shared = {(a, b): sorted({*sites[a]} & {*sites[b]}) for a, b in permutations(inputs, 2)}
+    alike = [(a, b) for a, b in shared if _alike({*inputs[a]} ^ {*inputs[b]}, shared[a, b], consortium)]
+    lines, pairs = rank(list(inputs), variants, totals.sums, alike)
+    if not lines:
+        raise Failure(f"task '{task.name}' scored nothing: no site has enough labelled patients of both classes")
     not_held = not_held | {name: UNSCORED for name in inputs if name not in {line["name"] for line in lines}}
     uneven = len({line["patients"] for line in lines} | {pair.patients for pair in pairs}) > 1
     return {
         "ranking": [line | {"biomarkers": inputs[line["name"]], "sites": sites[line["name"]]} for line in lines],
-        "pairs": [_pair(pair, inputs, sites, consortium) for pair in pairs],
+        "pairs": [pair.model_dump() | {"sites": shared[pair.first, pair.second]} for pair in pairs],
         "not_held": [{"name": name, "reason": reason} for name, reason in not_held.items()],
         "notes": [*NOTES, *([UNEVEN] if uneven else [])],
     }
 
 
-def _pair(pair: Pair, inputs: Names, sites: Names, consortium: Consortium) -> dict[str, Any]:
-    common = [site for site in sites[pair.first] if site in sites[pair.second]]
-    held = {name for site in common if site in consortium.sites for name in consortium.sites[site].biomarkers}
-    if (
-        isinstance(consortium.task, CompareTask)
-        and held
-        and not held & ({*inputs[pair.first]} ^ {*inputs[pair.second]})
-    ):
-        pair = Pair(first=pair.first, second=pair.second, patients=pair.patients, verdict=ALIKE)
-    return pair.model_dump() | {"sites": common}
+def _alike(differing: set[str], sites: Sequence[str], consortium: Consortium) -> bool:
+    """Whether two sets read the same at these sites. Sequence models always do, and differ by their networks."""
+    held = {name for site in sites if site in consortium.sites for name in consortium.sites[site].biomarkers}
+    return isinstance(consortium.task, CompareTask) and bool(held) and not held & differing
 
 
 def _scorers(name: str, totals: Totals, task: Task) -> list[str]:
