@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
-from glaucofed_clients.photos.field import resized
+from glaucofed_clients.photos.field import convolved, resized
 from glaucofed_common.messages import Array
 
 RADIUS = 14  # pixels: a photo is searched at the size that gives its disc about this radius
@@ -89,7 +89,7 @@ def _convergence(vessels: Array, inside: Array) -> Array:
     line = np.minimum(line, np.quantile(line, 0.99))
     along = -line * across / (np.abs(across) + 1e-9)
     reach, spokes = _spokes()
-    votes = signal.fftconvolve(along, spokes, "same").real + 0.25 * signal.fftconvolve(line, reach, "same")
+    votes = convolved(along, spokes) + 0.25 * convolved(line, reach)
     return np.asarray(ndimage.gaussian_filter(votes, 0.2 * RADIUS))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage, signal
+from scipy import fft, ndimage
 from skimage.morphology import convex_hull_image
 
 from glaucofed_common.messages import Array
@@ -22,6 +22,14 @@ def resized(image: Array, longest: int) -> Array:
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.BILINEAR, reducing_gap=3))
 
 
+def convolved(image: Array, kernel: Array) -> Array:
+    """The real part of a convolution, in the image's shape. scipy.signal has this too, but is slow to import."""
+    padded = [fft.next_fast_len(length) for length in np.add(image.shape, kernel.shape) - 1]
+    full = fft.ifft2(fft.fft2(image, padded) * fft.fft2(kernel, padded)).real
+    top, left = np.subtract(kernel.shape, 1) // 2
+    return np.asarray(full[top : top + image.shape[0], left : left + image.shape[1]])
+
+
 def field_of_view(photo: Array) -> Array:
     """The mask of the retina, (height, width). It is convex, so a shadow on the retina never counts as border."""
     lit = _lit(resized(photo, SKETCH))
@@ -35,10 +43,11 @@ def _lit(sketch: Array) -> Array:
     """Pixels that differ from a black, grey or white surround, less captions and specks."""
     corners = sketch[[0, 0, -1, -1], [0, -1, 0, -1]].astype(np.int16)
     plain = corners[(np.ptp(corners, axis=1) < 8) | (corners.max(axis=1) < 16)]
-    lit = sketch.max(axis=2) > 6
-    margin = np.clip(0.06 * np.median(sketch.max(axis=2)), 5, 12)
+    channels = sketch.transpose(2, 0, 1).copy()  # a maximum over the first axis is many times as fast
+    lit = channels.max(axis=0) > 6
+    margin = np.clip(0.06 * np.median(channels.max(axis=0)), 5, 12)
     for surround in plain:
-        lit &= np.abs(sketch - surround).max(axis=2) > margin
+        lit &= np.abs(channels - surround[:, None, None]).max(axis=0) > margin
     regions, _ = ndimage.label(ndimage.binary_opening(lit, np.ones((3, 3))))
     areas = np.bincount(regions.ravel())
     areas[0] = 0
@@ -63,7 +72,7 @@ def is_stereo(photo: Array) -> bool:
     green = np.log(sketch[..., 1] + 8.0)
     detail = ndimage.gaussian_filter(green, 1) - ndimage.gaussian_filter(green, 4)
     left, right = detail[:, :half], detail[:, half:]
-    match = signal.correlate(left, right, "same", "fft").max()
+    match = convolved(left, right[::-1, ::-1]).max()
     return bool(match > PAIR_LIKENESS * np.linalg.norm(left) * np.linalg.norm(right))
 
 
