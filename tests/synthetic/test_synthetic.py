@@ -16,8 +16,11 @@ from glaucofed.synthetic import (
     draw_fundus,
     truth,
     write_consortium,
+    write_source,
 )
+from glaucofed_clients.ingest import import_file
 from glaucofed_clients.photos.prepare import prepare
+from glaucofed_clients.site import Site
 from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.config import load
 from glaucofed_common.errors import InputError
@@ -113,8 +116,17 @@ def test_the_consortium_imports_without_a_finding(tmp_path):
         assert not site.store.findings()
 
 
+def test_cohorts_drawn_into_two_folders_make_one_source(tmp_path):
+    table = pd.concat(cohort(1, seed, folder=f"{tmp_path}/{seed}", size=96) for seed in range(2))
+    site = Site.create(tmp_path / "north", "north", salt="north")
+    import_file(site, write_source(table, f"{tmp_path}/both.toml"))
+    assert site.exams().photo.nunique() == 4
+
+
 def test_a_wrong_name_gets_the_nearest():
     with pytest.raises(InputError, match="did you mean 'rnfl_average'"):
         cohort(5, biomarkers=["rnfl_avg"])
     with pytest.raises(InputError, match="did you mean 'south'"):
         cohort(5, hospital="sout")
+    with pytest.raises(InputError, match="'left'"):
+        draw_fundus(eye="OS")

@@ -1,5 +1,6 @@
 """Synthetic cohorts as tables, as files with their source file, and as a whole consortium with its run file."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def cohort(
     visits: int = 1,
     eyes: int = 2,
     biomarkers: Sequence[str] = BIOMARKERS,
-    folder: Path | None = None,
+    folder: str | Path | None = None,
     pictures: Sequence[str] = ("photo",),
     size: int = 192,
 ) -> pd.DataFrame:
@@ -60,9 +61,15 @@ def cohort(
         return table
     if set(pictures) == {"vessel_mask"}:
         raise InputError("pictures: a vessel_mask needs its photo or angiogram; name one of them too")
+    return table.join(_draw_all(hidden, hospital, Path(folder), pictures, size))
+
+
+def _draw_all(
+    hidden: pd.DataFrame, hospital: Hospital, folder: Path, pictures: Sequence[str], size: int
+) -> pd.DataFrame:
     folder.mkdir(parents=True, exist_ok=True)
     paths = [_draw(row, hospital, folder.resolve(), pictures, size) for row in hidden.itertuples()]
-    return table.join(pd.DataFrame(paths))
+    return pd.DataFrame(paths, hidden.index)
 
 
 def _draw(row: Any, hospital: Hospital, folder: Path, pictures: Sequence[str], size: int) -> dict[str, str]:
@@ -83,17 +90,17 @@ def _draw(row: Any, hospital: Hospital, folder: Path, pictures: Sequence[str], s
     return paths
 
 
-def write_source(table: pd.DataFrame, path: Path) -> Path:
+def write_source(table: pd.DataFrame, path: str | Path) -> Path:
     """Write a cohort as the source file `path`, with its CSV table beside it. Pictures stay where they are."""
-    home = path.parent.resolve()
+    path = Path(path)
+    home, table = path.parent.resolve(), table.copy()
     columns: dict[str, Any] = {name: name for name in table}
     for role in set(PICTURES) & set(table):
-        place = Path(table[role].dropna().iloc[0]).parent
-        columns[role] = {
-            "column": role,
-            "folder": str(place.relative_to(home) if place.is_relative_to(home) else place),
-        }
-        table = table.assign(**{role: table[role].map(lambda file: Path(file).name, na_action="ignore")})
+        files = [Path(file).absolute() for file in table[role].dropna()]
+        place = Path(os.path.commonpath([file.parent for file in files] or [home]))
+        folder = place.relative_to(home) if place.is_relative_to(home) else place
+        columns[role] = {"column": role, "folder": str(folder)}
+        table.loc[table[role].notna(), role] = [str(file.relative_to(place)) for file in files]
     write_file(path.with_suffix(".csv"), table.to_csv(index=False), durable=False)
     source = {"table": path.with_suffix(".csv").name, "columns": columns}
     write_file(path, NOTICE + tomli_w.dumps(source), durable=False)
@@ -101,7 +108,7 @@ def write_source(table: pd.DataFrame, path: Path) -> Path:
 
 
 def write_consortium(
-    folder: Path,
+    folder: str | Path,
     *,
     patients: int = 120,
     seed: int = 0,
@@ -116,14 +123,14 @@ def write_consortium(
     Each has `patients` patients, of whom the first `photographed` have pictures: at their last
     `pictured_visits` visits, or else at all.
     """
+    folder = Path(folder)
     for name, (lacking, pictures) in MEMBERS.items():
         held = [biomarker for biomarker in BIOMARKERS if CATALOGUE[biomarker].category not in lacking]
         table = cohort(patients, seed, hospital=name, visits=visits, biomarkers=held)
         hidden = truth(patients, seed, hospital=name, visits=visits).head(photographed * 2 * visits)
         hidden = hidden.groupby(["patient", "eye"]).tail(pictured_visits or visits)
-        (images := folder.resolve() / name).mkdir(parents=True, exist_ok=True)
-        paths = [_draw(row, find_hospital(name), images, pictures, size) for row in hidden.itertuples()]
-        write_source(table.join(pd.DataFrame(paths, hidden.index)), folder / f"{name}.toml")
+        paths = _draw_all(hidden, find_hospital(name), folder / name, pictures, size)
+        write_source(table.join(paths), folder / f"{name}.toml")
     sites = [{"name": name, "sources": [f"{name}.toml"]} for name in MEMBERS]
     run = {"seed": seed, "synthetic": True, "sites": sites, "tasks": [dict(task) for task in tasks]}
     write_file(folder / "run.toml", NOTICE + tomli_w.dumps(run), durable=False)

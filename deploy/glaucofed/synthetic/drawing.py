@@ -54,6 +54,8 @@ def draw_fundus(
         if camera not in CAMERAS:
             raise InputError(f"camera: '{camera}' is not known; {suggest(camera, CAMERAS)}")
         camera = CAMERAS[camera]
+    if eye not in ("right", "left"):
+        raise InputError(f"eye: '{eye}' is not known; use 'right' or 'left'")
     anatomy, shot = np.random.default_rng([seed, 0]), np.random.default_rng([seed, 1, visit])
     middle = size / 2 * (1 + 1j)
     scale = FIELD * size * camera.zoom * np.exp(1j * shot.normal(0, 0.04))

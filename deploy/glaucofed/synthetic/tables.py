@@ -80,8 +80,13 @@ LOADINGS = {
 }
 BIOMARKERS = tuple(name for name in CATALOGUE if name == "age" or name in LOADINGS or name in DEFINITIONS)
 RETEST = 0.96  # correlation of one measurement with what is lasting in the eye
-USUAL_HIGH = {"field_md": 3, "field_mean_sensitivity": 34, "fixation_losses": 30, "false_positives": 18}
-USUAL_HIGH |= {"false_negatives": 18}  # so every field is reliable
+USUAL_HIGH = {
+    "field_md": 3,
+    "field_mean_sensitivity": 34,
+    "fixation_losses": 30,  # with the next two, low enough that every field is reliable
+    "false_positives": 18,
+    "false_negatives": 18,
+}
 WHOLE_NUMBERS = ("systolic_pressure", "diastolic_pressure", "heart_rate", "corneal_thickness", "field_ght")
 
 
