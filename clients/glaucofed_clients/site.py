@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from glaucofed_clients.shelf import Shelf
 from glaucofed_common.config import Name, Settings, Strict, load, parse, read_toml
-from glaucofed_common.errors import InputError
+from glaucofed_common.errors import InputError, suggest
 from glaucofed_common.files import private_folder, write_file
 from glaucofed_common.policy import Policy
 from glaucofed_common.runfile import MAX_SITES
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from glaucofed_clients.store import Store
 
 SETTINGS, POLICY = "site.toml", "policy.toml"
+TABLES = ("site", "server", "agent", "devices", "reliability", "clinic", "grpc", "follow_up")
 
 
 class Identity(Strict):
@@ -57,7 +58,11 @@ class Site:
 
     def section(self, name: str, kind: type[Settings]) -> Settings:
         """One table of `site.toml`; its defaults where the table is absent."""
-        return parse(kind, read_toml(self.folder / SETTINGS).get(name, {}), f"{self.folder / SETTINGS}: [{name}]")
+        path = self.folder / SETTINGS
+        tables = read_toml(path)
+        for unknown in sorted(tables.keys() - TABLES):
+            raise InputError(f"{path}: {unknown}: unknown key; {suggest(unknown, TABLES)}")
+        return parse(kind, tables.get(name, {}), f"{path}: [{name}]")
 
     def save_section(self, name: str, settings: BaseModel) -> None:
         tables = read_toml(self.folder / SETTINGS) | {name: settings.model_dump(mode="json", exclude_none=True)}

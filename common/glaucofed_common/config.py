@@ -37,8 +37,14 @@ class Strict(BaseModel):
             faults: list[Any] = [
                 {"type": PydanticCustomError("fault", "{text}", {"text": _describe(fault, keys)}), "loc": fault["loc"]}
                 for fault in error.errors()
+                if not _emptied(fault)
             ]
             raise ValidationError.from_exception_data(cls.__name__, faults) from None
+
+
+def _emptied(fault: ErrorDetails) -> bool:
+    """A list that is too short only because its items were refused, each with a fault of its own."""
+    return fault["type"] == "too_short" and len(fault["input"]) >= fault["ctx"]["min_length"]
 
 
 def _describe(fault: ErrorDetails, keys: list[str]) -> str:

@@ -7,6 +7,9 @@ import pytest
 
 import glaucofed
 from glaucofed.synthetic import cohort, write_source
+from glaucofed_clients.site import Site
+from glaucofed_common.config import parse
+from glaucofed_common.settings.mlp import MlpTask
 
 GOOD = """
 [[sites]]
@@ -90,3 +93,17 @@ print("heavy:", *sorted({"torch", "flwr"} & sys.modules.keys()))
         [sys.executable, "-c", script], cwd=run_file.parent, capture_output=True, text=True, check=True
     )
     assert done.stdout.splitlines()[-1] == "heavy:"
+
+
+def test_a_wrong_item_is_one_fault_and_an_empty_list_another():
+    for hidden, fault in ([0], r"hidden\[1\]: Input should be greater[^\n]*$"), ([], "hidden: Tuple should have"):
+        with pytest.raises(glaucofed.InputError, match=f"^run.toml: {fault}"):
+            parse(MlpTask, {"name": "a", "node": "tabular", "model": "mlp", "hidden": hidden}, "run.toml")
+
+
+def test_a_misspelt_table_of_a_sites_settings_is_named(tmp_path):
+    site = Site.create(tmp_path, "north")
+    with (tmp_path / "site.toml").open("a") as settings:
+        settings.write("[reliabilty]\nfixation_losses = 20\n")
+    with pytest.raises(glaucofed.InputError, match="did you mean 'reliability'"):
+        site.exams()

@@ -1,5 +1,6 @@
 """The `glaucofed` command."""
 
+import gc
 import sys
 
 import typer
@@ -26,6 +27,7 @@ app = typer.Typer(
     help="Federated learning for glaucoma. Research software, not a medical device.",
     no_args_is_help=True,
     add_completion=False,
+    suggest_commands=False,
     pretty_exceptions_enable=False,
 )
 for module in research, compare, vessels, devices:
@@ -41,3 +43,5 @@ def main() -> None:
     except (Failure, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # a last collection over all of torch and pandas would take half a second
