@@ -120,17 +120,22 @@ class Masker:
 
     def reveal(self, session: str, answered: Sequence[str]) -> dict[str, str]:
         """One share per site: of its seed if it answered, of its mask secret if it did not. Never both."""
-        if (before := _read(Revealed, self._revealed, session)) and before.answered == list(answered):
-            return before.shares
+        revealed = _read(Revealed, self._revealed, session) or self._first_reveal(session, answered)
+        if _read(Secrets, self._file, session):
+            self._file.unlink()
+        if revealed.answered != list(answered):
+            raise Refusal("this round's masks were removed already, for another list of sites")
+        return revealed.shares
+
+    def _first_reveal(self, session: str, answered: Sequence[str]) -> Revealed:
         state = self._load(session)
         if not state.masked or self.site.name not in answered or not set(answered) <= set(state.shares):
             raise Refusal("the list of sites that answered does not fit this round")
         self._check_count(len(set(answered)), len(state.adverts))
         shares = {site: seed if site in answered else key for site, (seed, key) in state.shares.items()}
-        self._file.unlink()
         revealed = Revealed(session=session, answered=list(answered), shares=shares)
         write_file(self._revealed, revealed.model_dump_json(), durable=False)
-        return shares
+        return revealed
 
     def _check_count(self, present: int, advertised: int) -> None:
         least = masking.PROTECTING_SITES if self.site.policy.require_masking else 2
