@@ -28,8 +28,11 @@ class Lesson:
 def preferred(z: Array, setup: Setup, forms: Forms, members: Array | slice = slice(None)) -> Array:
     """(members, series, visits, inputs) z-scores with gaps, as one variant's network reads them."""
     rows = z.reshape(len(z), -1, z.shape[-1])
-    pairs = zip(rows, setup.correlation[members], strict=True)
-    values = np.array([complete(own, correlation if MATRIX in forms else None) for own, correlation in pairs])
+    if MATRIX in forms:
+        matrices = np.broadcast_to(setup.correlation[members], (len(z), z.shape[-1], z.shape[-1]))
+        values = np.array(list(map(complete, rows, matrices)))
+    else:
+        values = complete(rows, None)
     if WEIGHT in forms:
         values *= setup.factors[members, None].astype(np.float32)
     return values.reshape(z.shape)

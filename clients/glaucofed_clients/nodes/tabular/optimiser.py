@@ -15,7 +15,11 @@ ADAM: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
 class Optimiser:
     def __init__(self, name: str, weights: Tensor, rate: float) -> None:
         self.name, self.weights, self.rate = name, weights, rate
-        self._first, self._second, self._steps = torch.zeros_like(weights), torch.zeros_like(weights), torch.zeros(())
+        self._first, self._second, self._steps = (
+            torch.zeros_like(weights),
+            torch.zeros_like(weights),
+            weights.new_zeros(()),
+        )
 
     @torch.no_grad()
     def step(self, gradient: Tensor) -> None:
@@ -24,6 +28,6 @@ class Optimiser:
         if self.name == "sgd":
             sgd(weights, gradients, [*first], **SGD, **common)
         elif self.name == "adam":
-            adam(weights, gradients, first, second, [], [self._steps], amsgrad=False, **ADAM, **common)
+            adam(weights, gradients, first, second, [], [self._steps], amsgrad=False, fused=True, **ADAM, **common)
         else:
             radam(weights, gradients, first, second, [self._steps], **ADAM, **common)
