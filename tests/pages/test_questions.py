@@ -10,6 +10,13 @@ from glaucofed_clients.clinic.understanding import examples, understand
 from glaucofed_common.catalogue import CATALOGUE, Biomarker
 
 
+def test_wordings_that_the_matcher_was_not_built_on():
+    """Do not tune on `blind.tsv`. To learn from it, move it to the development set, and have a new one written."""
+    counts = Counter(outcomes("blind").values())
+    assert counts["right"] >= 0.9 * counts.total()
+    assert counts["right"] + counts["declined"] >= counts.total() - 2
+
+
 def test_the_development_wordings():
     counts = Counter(outcomes("development").values())
     assert counts["right"] >= 0.97 * counts.total()
