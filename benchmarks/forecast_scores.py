@@ -36,7 +36,8 @@ def grape_forecasts(data: Path) -> pd.DataFrame:
     visits = visits.sort_values(["eye", "years"])
     last = visits.groupby("eye").tail(1)
     earlier = visits.drop(last.index)
-    lines = fit_lines(earlier["eye"], np.zeros(len(earlier)), earlier["years"], earlier["value"], COURSE)
+    lines = fit_lines(earlier["eye"], np.zeros(len(earlier)), *earlier[["years", "value"]].to_numpy().T, COURSE)
+    lines = lines.set_index("series")
     previous = earlier.groupby("eye")["value"].last()
     rows = []
     for visit in last.itertuples():

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from glaucofed_clients.clinic import wording
-from glaucofed_clients.clinic.facts import EyeFacts
+from glaucofed_clients.clinic.eye import EyeFacts
 from glaucofed_clients.clinic.understanding import Question
 
 ABOUT_RISK = ("risk", "why", "alerts", "summary")  # the intents that need a model

@@ -1,7 +1,7 @@
-"""All that is computed about one eye. The page, the written report, answers and gRPC say nothing that is not here."""
+"""From a patient's record to the facts of each eye."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple
 from datetime import date
 from typing import Any
 
@@ -10,108 +10,39 @@ import pandas as pd
 
 from glaucofed_clients.assess import assess
 from glaucofed_clients.clinic import followup
-from glaucofed_clients.clinic.followup import FollowUp
+from glaucofed_clients.clinic.eye import HORIZON, EyeFacts, Reading, Risk, Trend, Visit
 from glaucofed_clients.clinic.forecast import COURSES, Estimate, forecast
 from glaucofed_clients.clinic.record import Record, UnknownPatient
-from glaucofed_clients.clinic.risks import NO_MODEL, Driver, drivers, fill_risks, source, unassessed
-from glaucofed_common.catalogue import Biomarker
-
-HORIZON = 2  # years after the last reading
+from glaucofed_clients.clinic.risks import NO_MODEL, Driver, drivers, fill_risks, leading_risks, source, unassessed
 
 
-@dataclass(frozen=True)
-class Risk:
-    value: float | None  # None where it cannot be assessed; `note` then says why
-    note: str
-    task: str
-    source: str  # what that model reads, in words
-    threshold: float | None
-    exam: int
-    when: str
-
-    @property
-    def high(self) -> bool:
-        return self.value is not None and self.threshold is not None and self.value >= self.threshold
-
-
-@dataclass(frozen=True)
-class Visit:
-    exam: int
-    when: str  # its date, or else its place in the series
-    label: int | None
-    risk: Risk
-    assessed_by: Sequence[str]  # tasks
-    photo: str | None
-    angiogram: str | None
-
-
-@dataclass(frozen=True)
-class Reading:
-    exam: int
-    when: str
-    series: int
-    years: float | None  # on the series' own axis
-    value: float
-    device: str | None
-
-
-@dataclass(frozen=True)
-class Trend:
-    readings: Sequence[Reading]  # those behind it
-    rate: Estimate | None  # a year, with its 95% interval
-    present: Estimate  # what a further reading on the last day would be, with its 90% interval
-    expected: Estimate  # the same after HORIZON years
-    progressing: bool
-    fast: bool
-
-    @property
-    def devices(self) -> list[str | None]:
-        return list(dict.fromkeys(reading.device for reading in self.readings))
-
-
-@dataclass(frozen=True)
-class EyeFacts:
-    patient: str  # the pseudonym
-    clinic_id: str | None
-    side: str
-    visits: Sequence[Visit]  # oldest first, as are readings
-    last_visit: date | None
-    label: int | None
-    risk: Risk  # of the latest examination that can be assessed
-    risks: Sequence[Risk]  # each model's latest
-    explained: Risk | None  # the biomarker model's risk for that examination
-    drivers: Sequence[Driver]
-    readings: Mapping[str, Sequence[Reading]]
-    trends: Mapping[str, Trend]
-    iop: float | None  # the one that the alert is judged on
-    alerts: Sequence[str]  # keys of ALERTS, most urgent first
-    rules: FollowUp
-    biomarkers: Mapping[str, Biomarker]
-    synthetic: bool  # a model learned from synthetic data
+def eye_risks(record: Record, side: str | None = None) -> dict[str, Risk]:
+    """By side, only the `risk` of `eye_facts`. No model is asked once a better informed one has answered."""
+    exams = _arranged(record, side)
+    leading = leading_risks(record.models, record.exams, record.cache)
+    return {
+        exams.at[current, "side"]: _risks(record, rows, leading)[current]
+        for current, rows in _eyes(exams, leading, side)
+    }
 
 
 def eye_facts(record: Record, side: str | None = None) -> list[EyeFacts]:
     """The facts of each of a patient's eyes, or of the one on `side`."""
-    exams = followup.arrange(record.exams)
-    if side and side not in set(exams["side"]):
-        held = " and ".join(exams["side"].unique())
-        raise UnknownPatient(f"this patient has no examination of the {side} eye, only of the {held} eye")
+    exams = _arranged(record, side)
     leading, scored = unassessed(exams, "" if record.models else NO_MODEL), []
     for model in record.models:
         own = assess(model, record.exams, record.cache)
         leading = fill_risks(leading, model, own)
         scored.append(fill_risks(unassessed(exams, ""), model, own))
-    eyes = followup.summarise(exams, record.devices, leading)
+    lines = followup.courses(exams, record.devices)
+    eyes = followup.summarise(exams, lines, leading)
     raised = followup.alerts(eyes, record.rules, date.today())
 
     found = []
-    for owner, eye in (eyes[eyes["side"] == side] if side else eyes).iterrows():
-        rows = exams[exams["owner"] == owner].assign(risk=leading["risk"])
-        rows = rows.sort_values(["recency", "risk"], na_position="first")
-        rows["when"] = _whens(rows)
-        visits = _visits(record, rows, leading, scored)
-        current = int(rows.index[rows["exam"] == eye["exam"]][0])
-        risks = [_model_risk(record, rows, own, current) for own in scored]
+    for current, rows in _eyes(exams, leading, side):
+        eye = eyes.loc[exams.at[current, "owner"]]
+        shown, *by_model = (_risks(record, rows, risks) for risks in (leading, *scored))
+        risks = [_latest_risk(own, current) for own in by_model]
         explained, behind = _explain(record, risks, current)
         readings = _readings(record, rows)
         found.append(
@@ -119,23 +50,44 @@ def eye_facts(record: Record, side: str | None = None) -> list[EyeFacts]:
                 patient=eye["patient"],
                 clinic_id=record.clinic_id,
                 side=eye["side"],
-                visits=visits,
+                visits=_visits(rows, shown, by_model),
                 last_visit=eye["last_visit"].date() if pd.notna(eye["last_visit"]) else None,
                 label=_known(eye["label"], int),
-                risk=_risk(record, rows, leading, current),
+                risk=shown[current],
                 risks=risks,
                 explained=explained,
                 drivers=behind,
                 readings=readings,
-                trends=_trends(record, rows, readings),
+                trends={
+                    name: _trend(record, name, fitted.loc[eye.name], readings[name])
+                    for name, fitted in lines.items()
+                    if eye.name in fitted.index
+                },
                 iop=_known(eye["iop"], float),
-                alerts=[name for name in followup.ALERTS if raised.at[owner, name]],
+                alerts=[name for name in followup.ALERTS if raised.at[eye.name, name]],
                 rules=record.rules,
                 biomarkers=record.biomarkers,
-                synthetic=any(model.card.synthetic for model in record.models),
+                synthetic=record.synthetic,
             )
         )
     return found
+
+
+def _arranged(record: Record, side: str | None) -> pd.DataFrame:
+    exams = followup.arrange(record.exams)
+    if side and side not in set(exams["side"]):
+        held = " and ".join(exams["side"].unique())
+        raise UnknownPatient(f"this patient has no examination of the {side} eye, only of the {held} eye")
+    return exams
+
+
+def _eyes(exams: pd.DataFrame, leading: pd.DataFrame, side: str | None) -> Iterator[tuple[int, pd.DataFrame]]:
+    """Each eye's current row, and all of its rows, oldest first, with `when`."""
+    ordered = exams.iloc[np.lexsort([leading["risk"].fillna(-1), exams["recency"]])]
+    for current in exams.index[followup.current(exams, leading)]:
+        if side in (None, exams.at[current, "side"]):
+            rows = ordered[ordered["owner"] == exams.at[current, "owner"]]
+            yield current, rows.assign(when=_whens(rows))
 
 
 def _known(value: Any, kind: type) -> Any:
@@ -144,26 +96,34 @@ def _known(value: Any, kind: type) -> Any:
 
 def _whens(rows: pd.DataFrame) -> list[str]:
     whens = []
-    for place, row in enumerate(rows[["date", "years", "recency"]].itertuples(), 1):
-        if pd.notna(row.date):
-            whens.append(row.date.date().isoformat())
-        elif pd.notna(row.years):
-            whens.append(f"year {row.years:.1f}")
+    for place, (day, years, recency) in enumerate(_tuples(rows, "date", "years", "recency"), 1):
+        if pd.notna(day):
+            whens.append(day.date().isoformat())
+        elif pd.notna(years):
+            whens.append(f"year {years:.1f}")
         else:
-            whens.append(f"visit {place}" if row.recency else "undated")
+            whens.append(f"visit {place}" if recency else "undated")
     return whens
 
 
-def _risk(record: Record, rows: pd.DataFrame, risks: pd.DataFrame, row: int) -> Risk:
-    value, note, task, threshold = (risks.at[row, name] for name in ("risk", "note", "task", "threshold"))
-    reads = next((source(model) for model in record.models if model.card.task.name == task), "")
-    exam, when = int(rows.at[row, "exam"]), rows.at[row, "when"]
-    return Risk(_known(value, float), note, task, reads, _known(threshold, float), exam, when)
+def _tuples(frame: pd.DataFrame, *columns: str) -> Iterator[tuple[Any, ...]]:
+    return zip(*(frame[name].tolist() for name in columns), strict=True)
 
 
-def _model_risk(record: Record, rows: pd.DataFrame, own: pd.DataFrame, current: int) -> Risk:
-    assessed = rows.index[own.loc[rows.index, "risk"].notna()]
-    return _risk(record, rows, own, current if current in assessed or assessed.empty else assessed[-1])
+def _risks(record: Record, rows: pd.DataFrame, risks: pd.DataFrame) -> dict[int, Risk]:
+    """By row, oldest first."""
+    sources = {model.card.task.name: source(model) for model in record.models}
+    given = _tuples(risks.loc[rows.index], "risk", "note", "task", "threshold")
+    visits = _tuples(rows, "exam", "when")
+    return {
+        row: Risk(_known(value, float), note, task, sources.get(task, ""), _known(threshold, float), exam, when)
+        for row, (exam, when), (value, note, task, threshold) in zip(rows.index, visits, given, strict=True)
+    }
+
+
+def _latest_risk(own: Mapping[int, Risk], current: int) -> Risk:
+    """A model's risk for the current row, or else its latest."""
+    return next((risk for risk in (own[current], *reversed([*own.values()])) if risk.value is not None), own[current])
 
 
 def _explain(record: Record, risks: Sequence[Risk], current: int) -> tuple[Risk | None, list[Driver]]:
@@ -174,28 +134,30 @@ def _explain(record: Record, risks: Sequence[Risk], current: int) -> tuple[Risk 
     return None, []
 
 
-def _visits(record: Record, rows: pd.DataFrame, leading: pd.DataFrame, scored: list[pd.DataFrame]) -> list[Visit]:
+def _visits(rows: pd.DataFrame, shown: Mapping[int, Risk], by_model: Sequence[Mapping[int, Risk]]) -> list[Visit]:
     return [
         Visit(
-            row.exam,
-            row.when,
-            _known(row.label, int),
-            _risk(record, rows, leading, row.Index),
-            [own.at[row.Index, "task"] for own in scored if pd.notna(own.at[row.Index, "risk"])],
-            _known(row.photo, str),
-            _known(row.angiogram, str),
+            risk.exam,
+            risk.when,
+            _known(label, int),
+            risk,
+            [own[row].task for own in by_model if own[row].value is not None],
+            photo,
+            angiogram,
         )
-        for row in rows[["exam", "when", "label", "photo", "angiogram"]].itertuples()
+        for (row, risk), (label, photo, angiogram) in zip(
+            shown.items(), _tuples(rows, "label", "photo", "angiogram"), strict=True
+        )
     ]
 
 
 def _readings(record: Record, rows: pd.DataFrame) -> dict[str, list[Reading]]:
-    visits = list(rows[["exam", "when", "series", "years"]].itertuples(index=False))
-    values, devices = record.exams.loc[rows.index], record.devices.loc[rows.index]
+    visits, devices = list(_tuples(rows, "exam", "when", "series", "years")), record.devices.loc[rows.index]
+    values = record.exams.loc[rows.index]
     readings = {
         name: [
-            Reading(visit.exam, visit.when, visit.series, _known(visit.years, float), value, device)
-            for visit, value, device in zip(visits, values[name].tolist(), devices[name], strict=True)
+            Reading(exam, when, series, _known(years, float), value, device)
+            for (exam, when, series, years), value, device in zip(visits, values[name], devices[name], strict=True)
             if not np.isnan(value)
         ]
         for name in record.biomarkers
@@ -204,17 +166,13 @@ def _readings(record: Record, rows: pd.DataFrame) -> dict[str, list[Reading]]:
     return {name: held for name, held in readings.items() if held}
 
 
-def _trends(record: Record, rows: pd.DataFrame, readings: Mapping[str, Sequence[Reading]]) -> dict[str, Trend]:
-    trends = {}
-    for name in [name for name in COURSES if name in readings]:
-        for _, line in followup.course_lines(rows, record.devices.loc[rows.index], name).iterrows():
-            behind = [held for held in readings[name] if held.series == line["series"] and held.years is not None]
-            now = behind[-1].years or 0.0
-            present, expected = (_expect(record, name, line, years) for years in (now, now + HORIZON))
-            rate = Estimate(line["rate"], line["low"], line["high"]) if pd.notna(line["rate"]) else None
-            fast = line["progressing"] and followup.is_fast(line["rate"], name, record.rules)
-            trends[name] = Trend(behind, rate, present, expected, bool(line["progressing"]), bool(fast))
-    return trends
+def _trend(record: Record, name: str, line: pd.Series, readings: Sequence[Reading]) -> Trend:
+    behind = [held for held in readings if held.series == line["series"] and held.years is not None]
+    now = behind[-1].years or 0.0
+    present, expected = (_expect(record, name, line, years) for years in (now, now + HORIZON))
+    rate = Estimate(line["rate"], line["low"], line["high"]) if pd.notna(line["rate"]) else None
+    fast = line["progressing"] and followup.is_fast(line["rate"], name, record.rules)
+    return Trend(behind, rate, present, expected, bool(line["progressing"]), bool(fast))
 
 
 def _expect(record: Record, name: str, line: pd.Series, years: float) -> Estimate:

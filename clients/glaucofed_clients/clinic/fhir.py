@@ -1,7 +1,9 @@
 """Risks as FHIR R4 RiskAssessment resources."""
 
 import hashlib
+import json
 import uuid
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 from typing import Any
 
@@ -21,12 +23,20 @@ LOCAL = "urn:glaucofed"  # codes and identifiers under this prefix are this soft
 BODY_SITE = "http://hl7.org/fhir/StructureDefinition/bodySite"
 SNOMED = "http://snomed.info/sct"
 SIDES = {"right": "24028007", "left": "7771000"}
-HEAD: Json = {"resourceType": "Bundle", "meta": {"source": LOCAL}, "type": "collection"}  # how each export starts
+# How each export starts.
+OPENING = f'{{"resourceType": "Bundle", "meta": {{"source": "{LOCAL}"}}, "type": "collection"'
 CAUTION = "Research software, not a medical device."
 
 
-def risk_bundle(site: Site, patient: str | None = None, task: str | None = None) -> Json:
-    """A collection with one RiskAssessment per eye, for all patients or for one pseudonym."""
+def bundle(entries: Sequence[str]) -> str:
+    """A collection, as JSON."""
+    now = datetime.now().astimezone().isoformat(timespec="seconds")
+    listed = f', "entry": [{", ".join(entries)}]' if entries else ""
+    return f'{OPENING}, "timestamp": "{now}"{listed}}}'
+
+
+def risk_entries(site: Site, patient: str | None = None, task: str | None = None) -> Iterator[str]:
+    """A RiskAssessment per eye, for all patients or for one pseudonym. Each is JSON at once, to spare memory."""
     if patient is not None:
         stored_record(site, patient, task)
     models = site_models(site, task)
@@ -34,13 +44,12 @@ def risk_bundle(site: Site, patient: str | None = None, task: str | None = None)
     raised = followup.alerts(eyes, site.section("follow_up", followup.FollowUp), date.today())
     methods = {model.card.task.name: _method(model) for model in models}
     synthetic = {model.card.task.name for model in models if model.card.synthetic}
-    entries = []
+    clinic_ids = {patient: site.store.clinic_id(patient) for patient in eyes["patient"].unique()}
     for eye, flags in zip(eyes.itertuples(), raised.to_numpy(), strict=True):
         notes = [f"Alert: {kind.title}." for kind, flag in zip(followup.ALERTS.values(), flags, strict=True) if flag]
         notes += [wording.SYNTHETIC] if eye.task in synthetic else []
-        resource = _assessment(site, eye, methods.get(eye.task), notes)
-        entries.append({"fullUrl": f"urn:uuid:{resource['id']}", "resource": resource})
-    return HEAD | {"timestamp": datetime.now().astimezone().isoformat(timespec="seconds")} | _given(entry=entries)
+        resource = _assessment(site, eye, clinic_ids[eye.patient], methods.get(eye.task), notes)
+        yield json.dumps({"fullUrl": f"urn:uuid:{resource['id']}", "resource": resource}, allow_nan=False)
 
 
 def _method(model: Model) -> Json:
@@ -49,8 +58,7 @@ def _method(model: Model) -> Json:
     return {"coding": [coding], "text": f"glaucofed {task.model} model '{task.name}'"}
 
 
-def _assessment(site: Site, eye: Any, method: Json | None, notes: list[str]) -> Json:
-    clinic_id = site.store.clinic_id(eye.patient)
+def _assessment(site: Site, eye: Any, clinic_id: str | None, method: Json | None, notes: list[str]) -> Json:
     system = f"{LOCAL}:{site.name}:{'patient' if clinic_id else 'pseudonym'}"
     subject = {"type": "Patient", "identifier": {"system": system, "value": clinic_id or eye.patient}}
     # The id is the same in every export of one examination and task, so that a receiver can update it in place.

@@ -1,5 +1,6 @@
 """One row per eye, and its alerts, for any number of eyes at once. The list and an eye's own page both use this."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 
@@ -9,6 +10,7 @@ from pydantic import Field
 
 from glaucofed_clients.clinic.forecast import COURSES, DAYS_A_YEAR, fit_lines
 from glaucofed_common.config import Strict
+from glaucofed_common.messages import Array
 
 UNKNOWN = "unknown"  # the side of an eye that was not recorded
 
@@ -54,39 +56,58 @@ def arrange(exams: pd.DataFrame) -> pd.DataFrame:
     return exams.assign(side=side, owner=owner, recency=recency, years=timed / DAYS_A_YEAR)
 
 
-def latest(exams: pd.DataFrame, column: str, *shown: str) -> pd.DataFrame:
-    """By owner, the latest arranged row that has `column`; of undated rows, the one where it is highest."""
-    held = exams[list(dict.fromkeys(["owner", "recency", column, *shown]))].dropna(subset=column)
-    return held.sort_values(["recency", column]).drop_duplicates("owner", keep="last").set_index("owner")
+def _highest(owner: Array, *keys: Array) -> Array:
+    """Each owner's position with the highest keys, of which the first counts most."""
+    order = np.lexsort([*reversed(keys), owner])
+    return order[np.diff(owner[order], append=-1) != 0]
 
 
-def course_lines(exams: pd.DataFrame, devices: pd.DataFrame, measure: str) -> pd.DataFrame:
-    """By owner, the row of `fit_lines` for the eye's latest series that has a slope, with its `series`."""
-    used = (exams[measure].notna() & exams["years"].notna()).to_numpy()
-    visits = exams.loc[used, ["owner", "recency", "series", "years", measure]]
-    series, years, values = (visits[name].to_numpy() for name in ("series", "years", measure))
-    lines = fit_lines(series, devices[measure].to_numpy()[used], years, values, COURSES[measure])
-    lines = lines.join(visits.groupby("series")[["owner", "recency"]].last()).reset_index()
-    return latest(lines, "slope", *lines.columns)
+def _latest(exams: pd.DataFrame, column: str) -> "pd.Series | float":
+    """By owner, the latest value; of undated ones, the highest."""
+    if column not in exams:
+        return np.nan
+    held = exams[column].notna().to_numpy()
+    owner, recency, values = (exams[name].to_numpy()[held] for name in ("owner", "recency", column))
+    rows = _highest(owner, recency, values)
+    return pd.Series(values[rows], owner[rows])
 
 
-def summarise(exams: pd.DataFrame, devices: pd.DataFrame, risks: pd.DataFrame) -> pd.DataFrame:
-    """By owner: the eye's latest label, IOP and visit, its rates of change, and the risk of its latest assessed `exam`.
+def current(exams: pd.DataFrame, risks: pd.DataFrame) -> Array:
+    """Each eye's position among arranged `exams`: that of its latest one with a risk, or else of its latest."""
+    risk = risks["risk"].to_numpy(float)
+    return _highest(exams["owner"].to_numpy(), ~np.isnan(risk), exams["recency"].to_numpy(), risk)
 
-    `exams` are arranged, and hold whole patients. `devices` and `risks` have the same rows.
+
+def courses(exams: pd.DataFrame, devices: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """Per measure and by owner, the row of `fit_lines` for the eye's latest series that has a slope."""
+    found = {}
+    for name in [name for name in COURSES if name in exams]:
+        used = (exams[name].notna() & exams["years"].notna()).to_numpy()
+        owner, recency, series, years, values = (
+            exams[column].to_numpy()[used] for column in ("owner", "recency", "series", "years", name)
+        )
+        lines = fit_lines(series, devices[name].to_numpy()[used], years, values, COURSES[name]).dropna(subset="slope")
+        last = lines["last"].to_numpy()
+        rows = _highest(owner[last], recency[last])
+        found[name] = lines.iloc[rows].set_axis(owner[last[rows]])
+    return found
+
+
+def summarise(exams: pd.DataFrame, lines: Mapping[str, pd.DataFrame], risks: pd.DataFrame) -> pd.DataFrame:
+    """By owner: the eye's `current` examination with its risk, its latest label, IOP and visit, and its rates.
+
+    `exams` are arranged, and hold whole patients. `lines` are their `courses`, and `risks` has the same rows.
     """
-    eyes = exams.groupby("owner").agg(
-        patient=("patient", "first"), side=("side", "first"), visits=("exam", "size"), last_visit=("date", "max")
-    )
-    eyes["label"] = latest(exams, "label")["label"]
-    eyes["iop"] = latest(exams, "iop")["iop"] if "iop" in exams else np.nan
-    for measure in COURSES:
-        lines = course_lines(exams, devices, measure) if measure in exams else None
-        eyes[f"{measure}_rate"] = np.nan if lines is None else lines["rate"]
-        eyes[f"{measure}_progressing"] = lines is not None and eyes.index.isin(lines.index[lines["progressing"]])
-    scored = exams[["owner", "recency", "exam", "date"]].join(risks).assign(assessed=risks["risk"].notna())
-    current = scored.sort_values(["assessed", "recency", "risk"]).drop_duplicates("owner", keep="last")
-    return eyes.join(current.set_index("owner")[["exam", "date", *risks.columns]])
+    shown = exams[["owner", "patient", "side", "exam", "date"]].join(risks)
+    eyes = shown.iloc[current(exams, risks)].set_index("owner")
+    columns = {"last_visit": exams.groupby("owner")["date"].max()}
+    columns |= {name: _latest(exams, name) for name in ("label", "iop")}
+    for name in COURSES:
+        columns[f"{name}_rate"] = lines[name]["rate"] if name in lines else np.nan
+        columns[f"{name}_progressing"] = name in lines and lines[name]["progressing"].reindex(
+            eyes.index, fill_value=False
+        )
+    return eyes.join(pd.DataFrame(columns, eyes.index))
 
 
 def alerts(eyes: pd.DataFrame, rules: FollowUp, today: date) -> pd.DataFrame:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import brentq
 from scipy.special import ndtr, softmax, stdtrit
 
 from glaucofed_common.messages import Array
@@ -47,29 +46,39 @@ def fit_lines(series: Array, device: Array, years: Array, values: Array, course:
     """One line per series, for any number of series at once. The arguments have one entry per visit, oldest first.
 
     `rate`, `low` and `high` are NaN where the visits are too few or too close. `progressing` says that the whole
-    interval lies below the loss that ageing explains. The other columns are what `forecast` needs.
+    interval lies below the loss that ageing explains. `last` is the position of the last visit. The other columns are
+    what `forecast` needs.
     """
-    visits = pd.DataFrame({"series": series, "device": pd.factorize(device)[0], "years": years, "value": values})
-    level = visits.groupby(["series", "device"], sort=False)
-    x, y = (visits[name] - level[name].transform("mean") for name in ("years", "value"))
-    visits = visits.assign(xx=x * x, xy=x * y, yy=y * y, step=level["years"].diff(), first=level.cumcount() == 0)
-    visits = visits.assign(
-        centre=visits["years"] - x, level=visits["value"] - y, behind=level["years"].transform("size")
-    )
-    grouped = visits.groupby("series", sort=False)
-    lines = grouped[["xx", "xy", "yy", "step", "first"]].sum().rename(columns={"step": "span", "first": "devices"})
-    lines = lines.join(grouped[["centre", "level", "behind"]].last()).assign(visits=grouped.size())
+    line, names = pd.factorize(series)
+    level = pd.factorize(line * len(line) + pd.factorize(device, use_na_sentinel=False)[0])[0]  # a device in a series
+    behind, ends = np.bincount(level), _lasts(level)
+    centres, levels = (np.bincount(level, column) / behind for column in (years, values))
+    x, y = years - centres[level], values - levels[level]
+    xx, xy, yy = (np.bincount(line, product) for product in (x * x, x * y, y * y))
+    span = np.bincount(line[ends], years[ends] - years[::-1][_lasts(level[::-1])])
+    freedom = np.bincount(line) - np.bincount(line[ends]) - 1
 
-    lines["slope"] = (lines["xy"] / lines["xx"]).where(lines["span"] >= MIN_YEARS - 0.01)
-    lines["residual"] = (lines["yy"] - lines["slope"] * lines["xy"]).clip(lower=0)
-    lines["freedom"] = lines["visits"] - lines["devices"] - 1
-    freedom = lines["freedom"].where(lines["freedom"] > 0)
+    xx = np.where(span >= MIN_YEARS - 0.01, xx, np.nan)
+    slope = xy / xx
+    residual = np.maximum(yy - slope * xy, 0)
+    rate = np.where(freedom > 0, slope, np.nan)
     # Rounded readings can fall on a line by chance, which proves no precision.
-    noise = np.sqrt(lines["residual"] / freedom).clip(lower=course.noise / 5)
-    quantiles = {count: stdtrit(count, (1 + RATE_LEVEL) / 2) for count in freedom.dropna().unique()}
-    margin = freedom.map(quantiles).astype(float) * noise / np.sqrt(lines["xx"])
-    rate = lines["slope"].where(freedom.notna())
-    return lines.assign(rate=rate, low=rate - margin, high=rate + margin, progressing=rate + margin < course.ageing)
+    noise = np.maximum(np.sqrt(residual / np.maximum(freedom, 1)), course.noise / 5)
+    quantiles = stdtrit(np.arange(freedom.max(initial=0) + 1), (1 + RATE_LEVEL) / 2)
+    margin = quantiles[freedom.clip(0)] * noise / np.sqrt(xx)
+
+    last = _lasts(line)
+    verdict = {"rate": rate, "low": rate - margin, "high": rate + margin, "progressing": rate + margin < course.ageing}
+    device_now = {"centre": centres[level[last]], "level": levels[level[last]], "behind": behind[level[last]]}
+    fit = {"slope": slope, "xx": xx, "residual": residual, "freedom": freedom}
+    return pd.DataFrame({"series": names, "last": last} | verdict | device_now | fit)
+
+
+def _lasts(groups: Array) -> Array:
+    """(groups,): the last position of each. Groups are numbered from 0."""
+    lasts = np.zeros(groups.max(initial=-1) + 1, int)
+    np.maximum.at(lasts, groups, np.arange(len(groups)))
+    return lasts
 
 
 def forecast(line: pd.Series, years: float, course: Course) -> Estimate:
@@ -78,6 +87,8 @@ def forecast(line: pd.Series, years: float, course: Course) -> Estimate:
     The eye's noise and the spread of rates are unknown, so the prediction is a mixture of normal distributions over a
     grid of both, each weighted by how well it explains the visits.
     """
+    from scipy.optimize import brentq  # slow to import, and the list of eyes does without
+
     steps = np.linspace(-3, 4, 29)[:, None]
     noise = course.noise**2 * np.exp(2 * 0.6 * steps)  # variances; the standard deviation is log-normal
     spread = (course.spread * np.array([1, 3])) ** 2

@@ -11,12 +11,11 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from glaucofed_clients.clinic.facts import EyeFacts
+from glaucofed_clients.clinic.eye import EyeFacts
 from glaucofed_clients.clinic.record import Record, UnknownPatient
 from glaucofed_clients.clinic.risks import site_models
 from glaucofed_clients.images import decode_image
 from glaucofed_clients.nodes.relations.eye import eye_graph
-from glaucofed_clients.nodes.vessel.segment import site_segmenter, vessel_map
 from glaucofed_clients.site import Site
 from glaucofed_common.graph import RELATIONS
 from glaucofed_common.graph_svg import draw
@@ -71,6 +70,8 @@ def picture(site: Site, patient: str, exam: int, kind: ImageKind, view: View) ->
     image = decode_image(Path(paths.iloc[0]), at_least=SIZE)
     image.thumbnail((SIZE, SIZE))
     if view == "vessels":
+        from glaucofed_clients.nodes.vessel.segment import site_segmenter, vessel_map  # scikit-image is slow to import
+
         with _OVERLAYING:
             vessels = vessel_map(np.asarray(image), site_segmenter(site), kind) > 0.5
         image = image.convert("RGB").point(lambda level: level * 0.7)

@@ -7,7 +7,7 @@ from datetime import date
 from markupsafe import Markup
 
 from glaucofed_clients.clinic import wording
-from glaucofed_clients.clinic.facts import HORIZON, EyeFacts, Reading
+from glaucofed_clients.clinic.eye import HORIZON, EyeFacts, Reading
 from glaucofed_clients.clinic.forecast import COURSES
 from glaucofed_common.web import charts
 from glaucofed_common.web.charts import Line

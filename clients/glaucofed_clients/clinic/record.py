@@ -33,6 +33,10 @@ class Record:
     biomarkers: Mapping[str, Biomarker]
     cache: Path | None  # for what is computed from images; None where they are not to be kept
 
+    @property
+    def synthetic(self) -> bool:
+        return any(model.card.synthetic for model in self.models)
+
 
 def stored_record(site: Site, patient: str, task: str | None = None) -> Record:
     """`patient` is a pseudonym."""

@@ -91,7 +91,7 @@ def with_vessels(site: Site, models: Sequence[Model], exams: pd.DataFrame, cache
     return exams.assign(**measured.fillna(exams.reindex(columns=measured.columns)))
 
 
-def leading_risks(models: Sequence[Model], exams: pd.DataFrame, cache: Path) -> pd.DataFrame:
+def leading_risks(models: Sequence[Model], exams: pd.DataFrame, cache: Path | None) -> pd.DataFrame:
     """Per examination: `risk`, `note`, `task` and `threshold` of the first model that can assess it."""
     leading = unassessed(exams, "" if models else NO_MODEL)
     for model in models:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from datetime import date, datetime, time
 from typing import Any
@@ -12,8 +12,9 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from glaucofed_clients.clinic import wording
-from glaucofed_clients.clinic.facts import EyeFacts, Risk, eye_facts
-from glaucofed_clients.clinic.record import UnknownPatient, given_record, stored_record
+from glaucofed_clients.clinic.eye import EyeFacts, Risk
+from glaucofed_clients.clinic.facts import eye_facts, eye_risks
+from glaucofed_clients.clinic.record import Record, UnknownPatient, given_record, stored_record
 from glaucofed_clients.records import Eye, Measurement
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Failure, InputError
@@ -27,6 +28,11 @@ MAX_VISITS = 200
 YEARS = range(1901, 2100)
 SIDES: dict[int, Eye] = {pb.RIGHT: "right", pb.LEFT: "left"}
 CODES = {"right": pb.RIGHT, "left": pb.LEFT}
+STATUSES = {
+    UnknownPatient: grpc.StatusCode.NOT_FOUND,
+    InputError: grpc.StatusCode.INVALID_ARGUMENT,
+    Failure: grpc.StatusCode.UNAVAILABLE,
+}
 
 
 @dataclass(frozen=True)
@@ -34,31 +40,33 @@ class Service:
     site: Site
 
     def Predict(self, request: pb.Request, context: Any) -> pb.PredictResponse:
-        eyes, aside = self._facts(request, context)
-        return pb.PredictResponse(eyes=[_risk(eye, eye.risk) for eye in eyes], set_aside=aside)
+        with _statuses(context), self._record(request) as (record, aside):
+            risks = eye_risks(record, _side(request.eye)).items()
+            return pb.PredictResponse(eyes=[_risk(*eye, record.synthetic) for eye in risks], set_aside=aside)
 
     def Explain(self, request: pb.Request, context: Any) -> pb.ExplainResponse:
-        eyes, aside = self._facts(request, context)
-        return pb.ExplainResponse(eyes=map(_explanation, eyes), set_aside=aside)
+        with _statuses(context), self._record(request) as (record, aside):
+            return pb.ExplainResponse(eyes=map(_explanation, eye_facts(record, _side(request.eye))), set_aside=aside)
 
-    def _facts(self, request: pb.Request, context: Any) -> tuple[list[EyeFacts], list[str]]:
-        try:
-            if bool(request.patient.strip()) == bool(request.visits):
-                raise InputError("give either `patient` or `visits`")
-            side, task = _side(request.eye), request.task or None
-            if not request.visits:
-                return eye_facts(stored_record(self.site, self.site.store.pseudonym(request.patient), task), side), []
-            if len(request.visits) > MAX_VISITS:
-                raise InputError(f"visits: a request holds at most {MAX_VISITS}")
-            with given_record(self.site, [_measurement(visit, side) for visit in request.visits], task) as given:
-                return eye_facts(given[0], side), given[1]
-        except UnknownPatient as error:
-            code, message = grpc.StatusCode.NOT_FOUND, str(error)
-        except InputError as error:
-            code, message = grpc.StatusCode.INVALID_ARGUMENT, str(error)
-        except Failure as error:
-            code, message = grpc.StatusCode.UNAVAILABLE, str(error)
-        raise context.abort(code, message[:1000])
+    def _record(self, request: pb.Request) -> AbstractContextManager[tuple[Record, list[str]]]:
+        if bool(request.patient.strip()) == bool(request.visits):
+            raise InputError("give either `patient` or `visits`")
+        if len(request.visits) > MAX_VISITS:
+            raise InputError(f"visits: a request holds at most {MAX_VISITS}")
+        task = request.task or None
+        if request.visits:
+            return given_record(self.site, [_measurement(visit, _side(request.eye)) for visit in request.visits], task)
+        return nullcontext((stored_record(self.site, self.site.store.pseudonym(request.patient), task), []))
+
+
+@contextmanager
+def _statuses(context: Any) -> Iterator[None]:
+    """Ends a call that fails with the status that says why."""
+    try:
+        yield
+    except Failure as error:
+        code = next(code for kind, code in STATUSES.items() if isinstance(error, kind))
+        context.abort(code, str(error)[:1000])
 
 
 def _side(code: int) -> Eye | None:
@@ -80,15 +88,15 @@ def _measurement(visit: pb.Visit, side: Eye | None) -> Measurement:
     )
 
 
-def _risk(eye: EyeFacts, risk: Risk) -> pb.Risk:
+def _risk(side: str, risk: Risk, synthetic: bool) -> pb.Risk:
     return pb.Risk(
-        eye=CODES.get(eye.side, pb.EYE_UNSPECIFIED),
+        eye=CODES.get(side, pb.EYE_UNSPECIFIED),
         risk=risk.value,
         note=risk.note,
         task=risk.task,
         threshold=risk.threshold,
         examined=risk.when,
-        synthetic=eye.synthetic,
+        synthetic=synthetic,
     )
 
 
@@ -115,8 +123,8 @@ def _explanation(eye: EyeFacts) -> pb.Explanation:
         for name, trend in eye.trends.items()
     ]
     return pb.Explanation(
-        risk=_risk(eye, eye.risk),
-        models=[_risk(eye, risk) for risk in eye.risks],
+        risk=_risk(eye.side, eye.risk, eye.synthetic),
+        models=[_risk(eye.side, risk, eye.synthetic) for risk in eye.risks],
         drivers_task=eye.explained.task if eye.explained else "",
         drivers=drivers,
         trends=trends,

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from glaucofed_clients.clinic import rpc
+from glaucofed_clients.clinic import GRPC_PORT, PAGE_PORT, rpc
 from glaucofed_clients.clinic.followup import FollowUp
 from glaucofed_clients.clinic.page import ClinicPage
 from glaucofed_clients.clinic.worklist import Worklist
 from glaucofed_clients.site import Site
 from glaucofed_common.web.serving import Listener, load_token, serving
 
-PAGE_PORT, GRPC_PORT = 8710, 8711
 TOKEN = "clinic.token"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from glaucofed_clients.clinic.facts import HORIZON, EyeFacts, Reading
+from glaucofed_clients.clinic.eye import HORIZON, EyeFacts, Reading
 from glaucofed_clients.clinic.followup import ALERTS, UNKNOWN
 from glaucofed_clients.clinic.forecast import COURSES
 from glaucofed_common.web.pages import counted, number

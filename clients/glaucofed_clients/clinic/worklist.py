@@ -49,7 +49,8 @@ def eye_rows(site: Site, patients: Sequence[str] | None, models: Sequence[Model]
         risks = unassessed(exams, PENDING)
     else:
         risks = leading_risks(models, with_vessels(site, models, exams, site.cache), site.cache)
-    return followup.summarise(arranged, devices, risks).assign(images=images.groupby(arranged["owner"]).sum())
+    eyes = followup.summarise(arranged, followup.courses(arranged, devices), risks)
+    return eyes.assign(images=images.groupby(arranged["owner"]).sum())
 
 
 def by_urgency(eyes: pd.DataFrame, raised: pd.DataFrame) -> np.ndarray:

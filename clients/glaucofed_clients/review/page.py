@@ -10,7 +10,7 @@ from glaucofed_clients import exit as gate
 from glaucofed_clients.agent.enrolment import connection, pending
 from glaucofed_clients.agent.state import AgentSettings
 from glaucofed_clients.audit import AuditLog
-from glaucofed_clients.clinic.service import GRPC_PORT, PAGE_PORT
+from glaucofed_clients.clinic import GRPC_PORT, PAGE_PORT
 from glaucofed_clients.edge.registry import broker_settings, read_registry
 from glaucofed_clients.ledger import read_ledger
 from glaucofed_clients.masker import Masker

@@ -54,17 +54,15 @@ def fhir(
     task: Annotated[str | None, typer.Option(help="Default: the model that the clinic page leads with.")] = None,
 ) -> None:
     """Export each eye's risk as a FHIR R4 RiskAssessment, in one Bundle."""
-    import json
-
-    from glaucofed_clients.clinic.fhir import HEAD, risk_bundle
+    from glaucofed_clients.clinic.fhir import OPENING, bundle, risk_entries
     from glaucofed_clients.site import Site
     from glaucofed_common.files import write_file
 
     site = Site.open(folder)
-    check_out(out, json.dumps(HEAD).removesuffix("}"), "an earlier export")
-    bundle = risk_bundle(site, None if patient is None else site.store.pseudonym(patient), task)
-    write_file(out, json.dumps(bundle, allow_nan=False))
-    print(f"Wrote {len(bundle.get('entry', ())):,} RiskAssessments to {out}. The file holds patients' ids.")
+    check_out(out, OPENING, "an earlier export")
+    entries = list(risk_entries(site, None if patient is None else site.store.pseudonym(patient), task))
+    write_file(out, bundle(entries))
+    print(f"Wrote {len(entries):,} RiskAssessments to {out}. The file holds patients' ids.")
 
 
 @commands.command()
