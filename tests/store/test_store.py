@@ -1,4 +1,5 @@
 import itertools
+import json
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -6,19 +7,17 @@ from datetime import datetime
 
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from glaucofed_clients.records import FIXED_COLUMNS, Measurement, histories
 from glaucofed_clients.site import Site
-from glaucofed_clients.store.identities import Identities
+from glaucofed_clients.store.patients import Page
 from glaucofed_common.errors import Failure, InputError
 from tests.ingest.files import encoded, load, noise, stored
 
 
 @pytest.fixture
 def site(tmp_path):
-    return Site.create(tmp_path / "site", "clinic")
+    return Site.create(tmp_path / "site", "clinic", salt="clinic")
 
 
 def reading(patient="MRN-4711", eye="right", day=1, hour=9, photo=None, **values):
@@ -118,13 +117,25 @@ def test_ids_are_never_stored_in_the_clear(site):
     assert not any(path.stat().st_mode & 0o077 for path in site.folder.rglob("*"))
 
 
-@given(st.lists(st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=40), min_size=1, max_size=4))
-def test_ids_of_any_length_and_script_are_unsealed_only_by_their_key(ids):
-    ours, theirs = Identities(b"ours", "salt"), Identities(b"theirs", "salt")
-    numbers = ours.numbers(ids)
-    pairs = list(zip(ours.seal_ids(ids, numbers), numbers.tolist(), strict=True))
-    assert [ours.unseal_id(*pair) for pair in pairs] == ids
-    assert all(theirs.unseal_id(*pair) not in ids for pair in pairs)
+def test_ids_of_any_script_come_back_from_many_pages_and_an_erased_one_is_in_none(site):
+    ids = [f'患者 "{number}" é' * (1 + number % 5) for number in range(600)]
+    for batch in ids[:300], ids[200:]:
+        site.store.put_measurements([reading(who, iop=11) for who in batch])
+    site.store.erase(ids[7])
+    assert site.store.clinic_ids(site.store.pseudonyms(ids)) == [*ids[:7], None, *ids[8:]]
+    assert set(site.store.exams()["draw"]) == set(site.store.identities.draws(ids[:7] + ids[8:]))
+    with site.store.transaction() as db:
+        pages = [Page.unseal(site.store.identities, sealed) for (sealed,) in db.execute("SELECT sealed FROM pages")]
+    assert {one for page in pages for one in json.loads(page.clinic_ids)} == {*ids[:7], None, *ids[8:]}
+
+
+def test_an_altered_page_of_ids_is_noticed(site):
+    site.store.put_measurements([reading(iop=11)])
+    with site.store.transaction() as db:
+        (sealed,) = db.execute("SELECT sealed FROM pages").fetchone()
+        db.execute("UPDATE pages SET sealed = ?", [sealed[:20] + bytes([sealed[20] ^ 1]) + sealed[21:]])
+    with pytest.raises(Failure, match="damaged"):
+        site.store.exams()
 
 
 def test_erasure_leaves_no_trace_but_spares_a_shared_photo(site):

@@ -20,7 +20,7 @@ from glaucofed_clients.ingest.rows import read_rows
 from glaucofed_clients.ingest.source import Source
 from glaucofed_clients.ingest.survey import survey
 from glaucofed_clients.site import Site
-from glaucofed_clients.store import Store, writing
+from glaucofed_clients.store import Store, patients, writing
 from glaucofed_clients.store.parts import SITE, Parts
 from glaucofed_common.errors import InputError
 from glaucofed_common.messages import Array
@@ -148,15 +148,20 @@ def _write(store: Store, db: sqlite3.Connection, ready: Prepared, *, replace: bo
         raise InputError(f"{ready.name}: no row could be stored, so --replace would only delete; nothing was changed")
     source = int(identities.numbers([ready.name])[0])  # a file's name may be a patient's
     stamp = storing.next_stamp(db)
-    storing.clear_earlier(db, source, ready.digest, stamp, everything=replace)
+    notes = []
+    if replace and not storing.clear_source(db, source):
+        notes.append(f"--replace found nothing stored under '{ready.name}'. To replace another source, set its `name`.")
+    if ready.digest:
+        storing.supersede(db, source, ready.digest, stamp, bare=ready.draft is not None)
     writing.declare(db, ready.source.declared())
     draws, duplicates = storing.share_splits(db, identities, parts, ready.copies, ready.numbers)
-    patients = writing.add_patients(db, identities, parts)
-    storing.move_draws(db, identities, draws)
+    numbers = patients.add(db, identities, parts, draws)
     writing.add_pictures(db, ready.pictures.values())
     for piece in storing.by_device(parts, ready.source):
-        writing.add_parts(db, piece, patients, source, np.full(len(piece), stamp), clear=bool(ready.digest))
+        writing.add_parts(db, piece, numbers, source, np.full(len(piece), stamp), clear=bool(ready.digest))
+    if replace:
+        patients.remove_unused(db, identities)
     overall = survey(store, db)
     writing.set_findings(db, source, ready.findings + duplicates)
     writing.set_findings(db, SITE, overall)
-    return ready.findings + duplicates + overall, storing.loose_ends(db, source, stamp, parts)
+    return ready.findings + duplicates + overall, notes + storing.loose_ends(db, source, stamp, parts)

@@ -1,6 +1,5 @@
 """Writing one import into the store, inside its transaction."""
 
-import json
 import os
 import sqlite3
 import time
@@ -15,7 +14,7 @@ from glaucofed_clients.checks.findings import Finding, some_rows
 from glaucofed_clients.images import Picture
 from glaucofed_clients.ingest.source import Source
 from glaucofed_clients.records import VIEWS
-from glaucofed_clients.store import Store, writing
+from glaucofed_clients.store import Store, patients, writing
 from glaucofed_clients.store.identities import Identities
 from glaucofed_clients.store.parts import OWN_FIELDS, Axis, Parts, Reach, present
 from glaucofed_clients.store.writing import OF_SOURCE
@@ -27,19 +26,23 @@ def next_stamp(db: sqlite3.Connection) -> int:
     return int(max(time.time_ns() // 1000, db.execute("SELECT coalesce(max(stamp), 0) + 1 FROM imports").fetchone()[0]))
 
 
-def clear_earlier(db: sqlite3.Connection, source: int, digest: str, stamp: int, *, everything: bool) -> None:
-    """Remove what the source stored from this very file, since its mapping may have changed; or from any file."""
-    if everything:
-        db.execute(f"DELETE FROM parts WHERE {OF_SOURCE}", [source])
-        db.execute("DELETE FROM imports WHERE source = ?", [source])
+def clear_source(db: sqlite3.Connection, source: int) -> int:
+    """Remove all that a source stored. Gives how many parts that was."""
+    db.execute("DELETE FROM imports WHERE source = ?", [source])
+    writing.touch(db)
+    return db.execute(f"DELETE FROM parts WHERE {OF_SOURCE}", [source]).rowcount
+
+
+def supersede(db: sqlite3.Connection, source: int, digest: str, stamp: int, *, bare: bool) -> None:
+    """Record a table's import. Remove what this source, or a bare import, took from it under an earlier mapping."""
+    same = "digest = ? AND (source = ? OR bare)"
+    for earlier in db.execute(f"SELECT source, stamp FROM imports WHERE {same}", (digest, source)).fetchall():
+        db.execute(f"DELETE FROM parts WHERE {OF_SOURCE} AND stamp = ?", earlier)
+        if earlier[0] != source:
+            writing.set_findings(db, earlier[0], [])
         writing.touch(db)
-    if not digest:
-        return
-    query = "SELECT stamp FROM imports WHERE source = ? AND digest = ?"
-    for (earlier,) in db.execute(query, (source, digest)).fetchall():
-        db.execute(f"DELETE FROM parts WHERE {OF_SOURCE} AND stamp = ?", (source, earlier))
-        writing.touch(db)
-    db.execute("INSERT OR REPLACE INTO imports VALUES (?, ?, ?)", (source, digest, stamp))
+    db.execute(f"DELETE FROM imports WHERE {same}", (digest, source))
+    db.execute("INSERT INTO imports VALUES (?, ?, ?, ?)", (source, digest, stamp, bare))
 
 
 def share_splits(
@@ -52,14 +55,16 @@ def share_splits(
     roles = [role for role in VIEWS if role in parts.fields]
     if not roles and not copies:
         return {}, []
-    own_draws = identities.draws(parts.clinic_ids)
-    patients = identities.numbers_of(own_draws)
-    owner = patients[parts.patient]
+    involved = np.unique(parts.patient if roles else parts.patient[np.concatenate(copies)])
+    own_draws = np.zeros(len(parts.clinic_ids), dtype=np.int64)
+    own_draws[involved] = identities.draws(parts.clinic_ids[place] for place in involved.tolist())
+    pseudonyms = identities.numbers_of(own_draws)
+    owner = pseudonyms[parts.patient]
     holders = {role: dict(db.execute(f"SELECT {role}, patient FROM parts WHERE {role} NOT NULL")) for role in roles}
-    involved = np.arange(len(parts)) if roles else np.concatenate(copies)
-    places = np.unique(parts.patient[involved])
-    new = dict(zip(patients[places].tolist(), own_draws[places].tolist(), strict=True))
-    kin = Kinship(_stored_draws(db, identities, {*new, *(p for held in holders.values() for p in held.values())}), new)
+    new = dict(zip(pseudonyms[involved].tolist(), own_draws[involved].tolist(), strict=True))
+    others = [patient for held in holders.values() for patient in held.values()]
+    stored, draws = patients.draws(db, identities, np.array([*new, *others], dtype=np.int64))
+    kin = Kinship(dict(zip(stored.tolist(), draws[:, 1].tolist(), strict=True)), new)
     findings = []
     if copies:
         apart = [row for rows in copies for row in rows[1:] if not kin.join(owner[rows[0]], owner[row])]
@@ -92,18 +97,6 @@ def share_splits(
 
 def _left_out(rows: Array) -> str:
     return f" Left out, since the patient is in another split already: {some_rows(rows.tolist())}." if len(rows) else ""
-
-
-def _stored_draws(db: sqlite3.Connection, identities: Identities, patients: set[int]) -> dict[int, int]:
-    query = "SELECT id, coalesce(draw, own_draw) FROM patients WHERE id IN (SELECT value FROM json_each(?))"
-    numbers, draws = np.fromiter(db.execute(query, [json.dumps(list(patients))]), (np.int64, 2)).reshape(-1, 2).T
-    return dict(zip(numbers.tolist(), (draws ^ identities.veil(numbers)).tolist(), strict=True))
-
-
-def move_draws(db: sqlite3.Connection, identities: Identities, draws: Mapping[int, int]) -> None:
-    numbers = np.array(list(draws), dtype=np.int64)
-    veiled = np.array(list(draws.values()), dtype=np.int64) ^ identities.veil(numbers)
-    db.executemany("UPDATE patients SET draw = ? WHERE id = ?", zip(veiled.tolist(), numbers.tolist(), strict=True))
 
 
 def by_device(parts: Parts, source: Source) -> Iterator[Parts]:

@@ -15,6 +15,7 @@ WAIT_S = 300  # for another writer, such as a large import
 
 # A row of `parts` is what one origin (a source or a device) says about one examination, with a column `v_NAME` per
 # biomarker. Parts are merged when they are read, so no origin can wipe what another wrote.
+# Erasing a patient clears every table with a `patient` column.
 SCHEMA = (
     "CREATE TABLE state (revision INTEGER NOT NULL, key_check TEXT)",
     "INSERT INTO state VALUES (0, NULL)",
@@ -22,18 +23,28 @@ SCHEMA = (
     "CREATE TABLE notes (key TEXT PRIMARY KEY, value TEXT NOT NULL)",
     "CREATE TABLE biomarkers (name TEXT PRIMARY KEY, definition TEXT NOT NULL)",
     "CREATE TABLE findings (source INTEGER NOT NULL, kind TEXT, field TEXT, message TEXT)",
-    "CREATE TABLE patients (id INTEGER PRIMARY KEY, clinic_id BLOB NOT NULL, own_draw INTEGER NOT NULL, draw INTEGER)",
+    "CREATE TABLE patients (id INTEGER PRIMARY KEY, place INTEGER NOT NULL)",
+    "CREATE TABLE pages (id INTEGER PRIMARY KEY, sealed BLOB NOT NULL)",
     "CREATE TABLE images (name TEXT PRIMARY KEY, width INTEGER, height INTEGER, red REAL, green REAL, blue REAL)",
     """CREATE TABLE origins (
         id INTEGER PRIMARY KEY, source INTEGER, device TEXT, layout TEXT, UNIQUE (source, device, layout)
     )""",
-    "CREATE TABLE imports (source INTEGER, digest TEXT, stamp INTEGER, PRIMARY KEY (source, digest))",
+    "CREATE TABLE imports (source INTEGER, digest TEXT, stamp INTEGER, bare INTEGER, PRIMARY KEY (source, digest))",
     """CREATE TABLE parts (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         patient INTEGER NOT NULL, eye INTEGER NOT NULL, axis INTEGER NOT NULL, visit INTEGER NOT NULL,
         origin INTEGER NOT NULL, reach INTEGER NOT NULL, stamp INTEGER NOT NULL,
         day REAL, label REAL, label_disc REAL, label_field REAL, sex REAL, photo TEXT, angiogram TEXT, vessel_mask TEXT,
         UNIQUE (patient, eye, axis, visit, origin)
+    )""",
+    "CREATE TABLE readings (key INTEGER PRIMARY KEY, content INTEGER NOT NULL, patient INTEGER NOT NULL)",
+    "CREATE TABLE streams (key INTEGER PRIMARY KEY, device TEXT NOT NULL, highest INTEGER, gaps TEXT, lost INTEGER)",
+    """CREATE TABLE instruments (
+        name TEXT PRIMARY KEY, model TEXT, online INTEGER, seen REAL, stored INTEGER, models TEXT
+    )""",
+    """CREATE TABLE quarantine (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, digest INTEGER UNIQUE, device TEXT NOT NULL, sequence INTEGER,
+        received REAL, patient INTEGER, reason BLOB NOT NULL, payload BLOB NOT NULL
     )""",
 )
 

@@ -91,7 +91,7 @@ def upsert(db: sqlite3.Connection, keys: Mapping[str, Array], fields: Mapping[st
         f"ON CONFLICT ({', '.join(KEY)}, origin) DO UPDATE SET {', '.join(changes)}"
     )
     row = f"({', '.join([*map(str, fixed.values()), *'?' * len(bound)])})"
-    order = np.lexsort([keys[name] for name in reversed(KEY) if name not in fixed])  # the index then grows at its end
+    order = np.argsort(keys["patient"], kind="stable")  # the index then grows at its end
     insert(db, statement, row, list(bound.values()), order)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from glaucofed_clients.records import IMAGES
+from glaucofed_clients.store import patients
 from glaucofed_clients.store.identities import Identities, pseudonym_number, pseudonym_text
 from glaucofed_clients.store.merge import Merged, exam_frame, merge, pick
 from glaucofed_clients.store.parts import KEY, OWN_FIELDS, column_name
@@ -32,15 +33,11 @@ def merged(
     rows = np.fromiter(db.execute(query, arguments), [(f"f{place}", kind) for place, (_, kind) in enumerate(layout)])
     parts = {name: rows[f"f{place}"] for place, (name, _) in enumerate(layout)}
 
-    query = f"SELECT id, own_draw, coalesce(draw, own_draw) FROM patients WHERE id {chosen} ORDER BY id"
-    numbers, own_draws, draws = np.fromiter(db.execute(query, arguments), (np.int64, 3)).reshape(-1, 3).T
-    place, veil = np.searchsorted(numbers, parts["patient"]), identities.veil(numbers)
-    parts |= {"own_draw": (own_draws ^ veil)[place], "draw": (draws ^ veil)[place]}
+    numbers, draws = patients.draws(db, identities, pd.unique(parts["patient"]))
+    parts["own_draw"], parts["draw"] = draws[np.searchsorted(numbers, parts["patient"])].T
 
-    origins = dict(db.execute("SELECT id, nullif(device, '') FROM origins"))
-    parts["device"] = np.array([origins.get(origin) for origin in range(max(origins, default=0) + 1)], dtype=object)[
-        parts["origin"]
-    ]
+    origins = pd.Series(dict(db.execute("SELECT id, nullif(device, '') FROM origins")), dtype=object)
+    parts["device"] = origins.loc[parts["origin"]].to_numpy()
     return merge(parts, ["device", *fields], biomarkers)
 
 
@@ -48,7 +45,7 @@ def _choice(db: sqlite3.Connection, patient: str | Sequence[str] | None, most: i
     """A condition on the pseudonym, and its arguments."""
     if patient is not None:
         numbers = [pseudonym_number(one) for one in ([patient] if isinstance(patient, str) else patient)]
-        return "IN (SELECT value FROM json_each(?))", [json.dumps(numbers)]
+        return patients.AMONG, [json.dumps(numbers)]
     last = most and db.execute("SELECT patient FROM parts ORDER BY patient LIMIT 1 OFFSET ?", [most]).fetchone()
     return ("<= ?", list(last)) if last else ("NOT NULL", [])
 
@@ -65,8 +62,8 @@ def exams(found: Merged, images: Path) -> pd.DataFrame:
     columns = {name: found.parts[name][found.heads] for name in ("id", "draw", *KEY)}
     columns |= {field: pick(found.parts[field], rows) for field, rows in found.winners.items()}
     place, numbers = pd.factorize(columns["patient"])
-    patients = np.array([pseudonym_text(number) for number in numbers.tolist()], dtype=object)[place]
-    return exam_frame(columns, patients, _held(found), images)
+    pseudonyms = np.array([pseudonym_text(number) for number in numbers.tolist()], dtype=object)[place]
+    return exam_frame(columns, pseudonyms, _held(found), images)
 
 
 def devices(found: Merged) -> pd.DataFrame:

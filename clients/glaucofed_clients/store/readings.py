@@ -10,17 +10,6 @@ from dataclasses import dataclass, field
 
 from glaucofed_clients.store.identities import Identities
 
-# These tables are part of the store's format. Erasing a patient clears every table with a `patient` column.
-_TABLES = (
-    "readings (key INTEGER PRIMARY KEY, content INTEGER NOT NULL, patient INTEGER NOT NULL)",
-    "streams (key INTEGER PRIMARY KEY, device TEXT NOT NULL, highest INTEGER, gaps TEXT, lost INTEGER)",
-    "instruments (name TEXT PRIMARY KEY, model TEXT, online INTEGER, seen REAL, stored INTEGER, models TEXT)",
-    """quarantine (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, digest INTEGER UNIQUE, device TEXT NOT NULL, sequence INTEGER,
-        received REAL, patient INTEGER, reason BLOB NOT NULL, payload BLOB NOT NULL
-    )""",
-)
-
 
 @dataclass
 class Instrument:
@@ -50,13 +39,11 @@ def keyed(identities: Identities, content: bytes) -> int:
 
 
 def create_tables(db: sqlite3.Connection) -> None:
-    for table in _TABLES:
-        db.execute(f"CREATE TABLE IF NOT EXISTS {table}")
+    """They are there from the start."""
 
 
 def has_tables(db: sqlite3.Connection) -> bool:
-    """False until a bridge has run."""
-    return db.execute("SELECT 1 FROM sqlite_master WHERE name = 'quarantine'").fetchone() is not None
+    return True
 
 
 def known_contents(db: sqlite3.Connection, keys: Sequence[int]) -> dict[int, int]:
@@ -135,8 +122,6 @@ def held_counts(db: sqlite3.Connection) -> Mapping[str, int]:
 
 def erase_mentions(db: sqlite3.Connection, identities: Identities, clinic_id: str) -> bool:
     """Remove the quarantined payloads that were too broken to name a patient, but hold this id somewhere."""
-    if not has_tables(db):
-        return False
     wanted = clinic_id.strip().casefold()
     rows = db.execute("SELECT id, payload FROM quarantine WHERE patient IS NULL")
     # Without its zero bytes, UTF-16 reads as text too.

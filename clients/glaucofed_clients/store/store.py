@@ -16,7 +16,7 @@ import pandas as pd
 from glaucofed_clients.checks.findings import Finding
 from glaucofed_clients.checks.values import Reliability
 from glaucofed_clients.records import LABELS, Measurement
-from glaucofed_clients.store import reading, readings, writing
+from glaucofed_clients.store import patients, reading, readings, writing
 from glaucofed_clients.store.database import Database
 from glaucofed_clients.store.identities import ANONYMOUS, Identities, pseudonym_number, pseudonym_text
 from glaucofed_clients.store.measurements import Rejected, screen_measurements
@@ -92,6 +92,10 @@ class Store:
         declared = self._database.connection.execute("SELECT name, definition FROM biomarkers ORDER BY name")
         return {**CATALOGUE, **{name: Biomarker.model_validate_json(text) for name, text in declared}}
 
+    def declare(self, biomarkers: Mapping[str, Biomarker]) -> None:
+        with self.transaction() as db:
+            writing.declare(db, biomarkers)
+
     def findings(self) -> list[Finding]:
         """What the latest import of each source found."""
         rows = self._database.connection.execute("SELECT DISTINCT kind, field, message FROM findings")
@@ -106,14 +110,14 @@ class Store:
 
     def clinic_id(self, patient: str) -> str | None:
         """For the clinic page and local exports only. None for an unknown patient, or one who came without an id."""
-        number = pseudonym_number(patient)
-        sealed = self._one("SELECT clinic_id FROM patients WHERE id = ?", number)
-        if sealed is None:
-            return None
-        clinic_id = self.identities.unseal_id(sealed, number)
-        if self.pseudonym(clinic_id) != pseudonym_text(number):
-            raise Failure(f"{self._database.path}: the id of patient {patient} is damaged; restore it from a backup")
-        return None if clinic_id.startswith(ANONYMOUS) else clinic_id
+        return self.clinic_ids([patient])[0]
+
+    def clinic_ids(self, pseudonyms: Iterable[str]) -> list[str | None]:
+        numbers = [pseudonym_number(pseudonym) for pseudonym in pseudonyms]
+        with self.transaction(write=False) as db:
+            found = patients.clinic_ids(db, self.identities, np.array(numbers, dtype=np.int64))
+        named = {number: one for number, one in found.items() if not one.startswith(ANONYMOUS)}
+        return [named.get(number) for number in numbers]
 
     def note(self, key: str) -> Any:
         """What `set_note` kept, or None."""
@@ -132,7 +136,7 @@ class Store:
             for picture, content in screened.images.items():
                 write_file(self.images / picture.name, content)
             writing.add_pictures(db, screened.images)
-            numbers = writing.add_patients(db, self.identities, screened.parts)
+            numbers = patients.add(db, self.identities, screened.parts)
             writing.add_parts(db, screened.parts, numbers, DEVICES, screened.stamps, clear=False)
         return screened.rejected
 
@@ -167,7 +171,7 @@ class Store:
         with self.transaction() as db:
             count = len(self.exams(patient))
             mentioned = readings.erase_mentions(db, self.identities, clinic_id)
-            if not writing.remove_patient(db, pseudonym_number(patient)) and not mentioned:
+            if not writing.remove_patient(db, self.identities, pseudonym_number(patient)) and not mentioned:
                 raise InputError("no patient with that id is stored; give the clinic's own id, with any leading zeros")
         self._cached = None
         self.sweep_images()

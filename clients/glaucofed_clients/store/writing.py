@@ -10,16 +10,15 @@ import numpy as np
 from glaucofed_clients.checks.findings import Finding
 from glaucofed_clients.images import Picture
 from glaucofed_clients.records import IMAGES
+from glaucofed_clients.store import patients
 from glaucofed_clients.store.identities import Identities, pseudonym_text
 from glaucofed_clients.store.parts import (
-    CHUNK,
     DERIVED,
     KEY,
     OWN_FIELDS,
     Parts,
     Reach,
     column_name,
-    insert,
     present,
     upsert,
 )
@@ -41,18 +40,6 @@ def declare(db: sqlite3.Connection, biomarkers: Mapping[str, Biomarker]) -> None
 
 def add_pictures(db: sqlite3.Connection, pictures: Iterable[Picture]) -> None:
     db.executemany("INSERT OR IGNORE INTO images VALUES (?, ?, ?, ?, ?, ?)", map(astuple, pictures))
-
-
-def add_patients(db: sqlite3.Connection, identities: Identities, parts: Parts) -> Array:
-    """Add those that are new. Gives the pseudonym of each of `parts.clinic_ids`, as a number."""
-    draws = identities.draws(parts.clinic_ids)
-    numbers = identities.numbers_of(draws)
-    chunks = [slice(start, start + CHUNK) for start in range(0, len(numbers), CHUNK)]
-    sealed = np.concatenate([identities.seal_ids(parts.clinic_ids[chunk], numbers[chunk]) for chunk in chunks])
-    used = np.flatnonzero(np.bincount(parts.patient, minlength=len(numbers)))
-    columns = [numbers, sealed, draws ^ identities.veil(numbers)]
-    insert(db, "INSERT OR IGNORE INTO patients VALUES {}", "(?, ?, ?, NULL)", columns, used[np.argsort(numbers[used])])
-    return numbers
 
 
 def add_parts(db: sqlite3.Connection, parts: Parts, numbers: Array, source: int, stamps: Array, *, clear: bool) -> None:
@@ -102,7 +89,7 @@ def set_findings(db: sqlite3.Connection, source: int, findings: Iterable[Finding
     db.executemany("INSERT INTO findings VALUES (?, ?, ?, ?)", [(source, *astuple(finding)) for finding in findings])
 
 
-def remove_patient(db: sqlite3.Connection, number: int) -> bool:
+def remove_patient(db: sqlite3.Connection, identities: Identities, number: int) -> bool:
     """Whether there was anything to remove."""
     before = db.total_changes
     query = (
@@ -110,7 +97,7 @@ def remove_patient(db: sqlite3.Connection, number: int) -> bool:
     )
     for (table,) in db.execute(query).fetchall():
         db.execute(f'DELETE FROM "{table}" WHERE patient IN (?, ?)', (number, pseudonym_text(number)))
-    db.execute("DELETE FROM patients WHERE id = ?", [number])
+    patients.remove(db, identities, np.array([number]))
     removed = db.total_changes > before
     touch(db)
     return removed
@@ -138,11 +125,11 @@ def _add_columns(db: sqlite3.Connection, fields: Iterable[str]) -> None:
         db.execute(f"ALTER TABLE parts ADD COLUMN {column_name(name)} REAL")
 
 
-def touch(db: sqlite3.Connection, patients: Array | None = None) -> None:
+def touch(db: sqlite3.Connection, numbers: Array | None = None) -> None:
     """Start the next revision, and log whom it changed. A change of anyone, or of very many, empties the log."""
     db.execute("UPDATE state SET revision = revision + 1")
-    if patients is None or len(patients) > LOGGED:
+    if numbers is None or len(numbers) > LOGGED:
         db.execute("DELETE FROM changes")
         return
-    db.execute("INSERT INTO changes SELECT revision, ? FROM state", [patients.astype("<i8").tobytes()])
+    db.execute("INSERT INTO changes SELECT revision, ? FROM state", [numbers.astype("<i8").tobytes()])
     db.execute("DELETE FROM changes WHERE revision <= (SELECT revision FROM state) - ?", [LOGGED])
