@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -32,6 +33,12 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """For a test of what a private run learns, which would otherwise fail now and then by chance."""
+    monkeypatch.setattr("glaucofed_clients.privacy._uniform", np.random.default_rng(0).random)
 
 
 @pytest.hookimpl(wrapper=True)

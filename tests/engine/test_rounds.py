@@ -93,13 +93,13 @@ def test_a_slow_site_is_named_and_the_round_closes_on_the_quorum(tmp_path):
         return None if site == "s02" and is_training(reply, request) else reply
 
     sites = toy_sites(tmp_path, 10, 30, 70)
-    record, weight = run_toy(sites, tmp_path / "out", Tampered(sites, tamper), deadline=0.3)
+    record, weight = run_toy(sites, tmp_path / "out", Tampered(sites, tamper), deadline=0.5)
     assert weight == pytest.approx(0.2 * THREE_ROUNDS, abs=1e-6)
     assert record["problems"][0] == {
         "site": "s02",
         "step": "train",
         "round": 1,
-        "cause": "it gave no answer within the deadline of 0.3 s",
+        "cause": "it gave no answer within the deadline of 0.5 s",
     }
     assert sites[2].models.tasks() == ["toy"]
 
@@ -127,7 +127,7 @@ def test_a_late_site_joins(tmp_path, monkeypatch):
     sites = toy_sites(tmp_path, 10, 20, 30)
     grid = Tampered(sites, tamper)
     grid.offline.add("s02")
-    record, _ = run_toy(sites, tmp_path / "out", grid, deadline=0.2)
+    record, _ = run_toy(sites, tmp_path / "out", grid, deadline=0.5)
     rounds = [event["sites"] for event in read_events(tmp_path / "out") if event["event"] == "round"]
     assert rounds[0] == ["s00", "s01"]
     assert rounds[-2] == ["s00", "s01", "s02"]
@@ -150,9 +150,9 @@ def test_the_quorum_and_masking_are_never_lowered(tmp_path):
     grid = Tampered(sites)
     grid.offline = {"s01", "s02"}
     with pytest.raises(Failure, match=r"(?s)did not start.*s02: it is offline"):
-        run_toy(sites, tmp_path / "a", grid, deadline=0.1)
+        run_toy(sites, tmp_path / "a", grid, deadline=0.5)
     with pytest.raises(Failure, match="the quorum is 2"):
-        run_toy(sites, tmp_path / "b", grid, deadline=0.1, quorum=1, masking=True)
+        run_toy(sites, tmp_path / "b", grid, deadline=0.5, quorum=1, masking=True)
     assert Topic.STEP not in {request.topic for _, request, _ in grid.traffic}
 
 

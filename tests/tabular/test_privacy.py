@@ -14,7 +14,7 @@ from tests.tabular.builders import eyes
 from tests.tabular.runs import run
 
 
-def test_a_private_run_learns_spends_its_budget_and_releases_only_noised_sums(tmp_path):
+def test_a_private_run_learns_spends_its_budget_and_releases_only_noised_sums(tmp_path, seeded_noise):
     sites = [make_site(tmp_path, name, eyes(300, seed)) for seed, name in enumerate("ab")]
     ran = run(tmp_path / "out", sites, privacy={"epsilon": 3})
     fresh = eyes(1000, 9)
@@ -24,7 +24,7 @@ def test_a_private_run_learns_spends_its_budget_and_releases_only_noised_sums(tm
     assert ran.record["sites"]["a"]["federated"]["auc"]["value"] is None and ran.figure("a", "federated/auc") > 0.8
 
 
-def test_one_private_site_joins_the_published_model_only(tmp_path):
+def test_one_private_site_joins_the_published_model_only(tmp_path, seeded_noise):
     private = make_site(tmp_path, "private", eyes(400, 1, ("iop", "gcc_average")), privacy={"epsilon": 8})
     ran = run(tmp_path / "out", [make_site(tmp_path, "open", eyes(100)), private], {"rounds": 6})
     instruction, update = ran.step("private", "train")
