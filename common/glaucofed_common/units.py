@@ -5,11 +5,11 @@ import unicodedata
 
 # Per quantity: the size of each unit, under its usual spellings. The first spelling is the one shown.
 _QUANTITIES: tuple[dict[tuple[str, ...], float], ...] = (
-    {("um", "μm", "micron", "microns", "micrometer", "micrometre"): 1, ("mm",): 1e3, ("cm",): 1e4},
+    {("um", "μm", "micron", "microns", "micrometer", "micrometre"): 1, ("mm",): 1e3, ("cm",): 1e4, ("nm",): 1e-3},
     {("mm2",): 1, ("um2", "μm2"): 1e-6},
     {("mm3",): 1},
-    {("mmHg",): 1, ("kPa",): 7.50062},
-    {("%", "percent"): 1, ("fraction", "ratio", "1"): 100},
+    {("mmHg",): 1, ("kPa",): 7.50062, ("cmH2O",): 0.735559},
+    {("%", "percent", "pct"): 1, ("fraction", "ratio", "1"): 100},
     {("dB", "decibel", "decibels"): 1},
     {("/min", "bpm", "beats/min", "beats/minute", "1/min"): 1},
     {("years", "year", "yr", "yrs", "y", "a"): 365.25, ("months", "month", "mo"): 30.4375, ("weeks", "week", "wk"): 7}
@@ -29,6 +29,10 @@ def _plain(unit: str) -> str:
 
 def is_unit(text: str) -> bool:
     return _plain(text) in _UNITS
+
+
+def is_time(unit: str | None) -> bool:
+    return bool(unit and factor(unit, "days"))
 
 
 def factor(unit: str, to: str) -> float | None:

@@ -9,7 +9,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 
 from glaucofed_clients.images import clean_copy, decode_image
-from glaucofed_clients.ingest import import_file
+from glaucofed_clients.ingest import import_file, read_exams
 from glaucofed_common.errors import InputError
 from tests.ingest import files
 from tests.ingest.files import NAME, encoded, kinds, load, noise, stored
@@ -87,6 +87,28 @@ def test_file_names_can_say_whose_photo_it_is(site, tmp_path):
     assert stored(site, "eye") == [("07", "left"), ("07", "right")]
 
 
+def test_folders_can_say_the_label_and_other_files_are_counted(site, tmp_path):
+    for seed, name in enumerate(["all/Sick/1.png", "all/well/1.png", "all/well/._1.png", "all/well/2.bmp"]):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        noise(seed).save(tmp_path / name)
+    mapping = "label = { column = 'path', pattern = '(sick|well)/', values = { sick = 1, well = 0 } }"
+    (tmp_path / "photos.toml").write_text(f"files = 'all/*/*'\n[columns]\n{mapping}")
+    report = import_file(site, tmp_path / "photos.toml")
+    assert (stored(site, "label"), report.refused, report.ignored) == ([(None, 0), (None, 1)], [], [".bmp files (1)"])
+
+
+def test_a_bare_table_finds_photos_named_without_their_suffix(site, tmp_path):
+    (tmp_path / "pictures").mkdir()
+    noise(0).save(tmp_path / "pictures" / "A1.png")
+    assert load(site, "id,image,label\n1,a1,0\n").refused == []
+    assert site.store.exams()["photo"].count() == 1
+
+
+def test_a_placeholder_for_the_birth_date_costs_only_the_age(site):
+    load(site, files.dicom_field(PatientBirthDate="19000101", AcquisitionDateTime="2023"), "field.dcm")
+    assert stored(site, "date", "age", "field_md") == [("0042", "2023-04-05", None, -5.3)]
+
+
 def test_a_folder_of_dicom_makes_one_visit_per_eye(site, tmp_path):
     (tmp_path / "pacs").mkdir()
     hidden = [files.item(ModifiedAttributesSequence=[files.item(PatientName=NAME)])]
@@ -142,6 +164,28 @@ def test_fhir(site, tmp_path, form):
         ("0042", "right", "2023-04-05", 21.5, 545, 132, "female"),
     ]
     assert_nameless(site)
+
+
+def test_fhir_points_across_files_and_may_name_the_eye_in_words(site, tmp_path):
+    iop = files.concept("41633001", "http://snomed.info/sct")
+    searched = {"reference": "Patient?identifier=http://example.org/mrn|0042"}
+    observations = [
+        files.observation(iop, 15, "mm[Hg]", bodySite={"text": "Left eye"}),
+        files.observation(iop, 25, "mm[Hg]", bodySite={"text": "OD"}, subject=searched),
+    ]
+    (tmp_path / "ehr").mkdir()
+    (tmp_path / "ehr" / "a.json").write_text(files.bundle(observations))
+    (tmp_path / "ehr" / "b.json").write_text(files.bundle(files.fhir_resources()[:1]))
+    import_file(site, tmp_path / "ehr")
+    assert stored(site, "eye", "iop") == [("0042", "left", 15), ("0042", "right", 25)]
+
+
+def test_rows_to_score_hold_their_whole_visit_and_a_bad_record_stops_nothing(tmp_path):
+    (tmp_path / "a.json").write_text(files.bundle([*files.fhir_resources(), files.observation("79892-6", 1, "kg")]))
+    with read_exams(tmp_path / "a.json") as exams:
+        rows = exams.set_index("row")[["iop", "corneal_thickness", "systolic_pressure"]].fillna(0)
+        assert rows.loc[[1, 2, 3, 6]].values.tolist() == [[21.5, 545, 132], [21.5, 545, 132], [17, 0, 132], [0, 0, 0]]
+        assert "'kg'" in exams.set_index("row")["note"][6]
 
 
 def test_a_bad_observation_is_refused_and_the_others_stay(site):

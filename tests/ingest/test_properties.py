@@ -3,6 +3,7 @@
 import tempfile
 from datetime import date
 from pathlib import Path
+from random import Random
 
 import pandas as pd
 import pytest
@@ -72,8 +73,9 @@ def test_a_date_is_read_rightly_or_asked_about(days, spelling):
 
 @pytest.mark.parametrize("name", SAMPLES)
 @settings(max_examples=25)
-@given(st.randoms(use_true_random=True), st.booleans())
-def test_damage_gets_a_message_that_names_the_file(name, random, cut):
+@given(st.integers(0, 2**32), st.booleans())
+def test_damage_gets_a_message_that_names_the_file(name, seed, cut):
+    random = Random(seed)
     content = bytearray(SAMPLES[name])
     for _ in range(3):
         content[random.randrange(len(content))] = random.choice(b'\0\xff"<,0a')

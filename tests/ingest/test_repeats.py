@@ -7,6 +7,7 @@ from datetime import datetime
 
 import pytest
 
+from glaucofed_clients.ingest import import_file
 from glaucofed_clients.records import Measurement
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import InputError
@@ -56,6 +57,20 @@ def test_a_changed_mapping_of_the_same_file_leaves_no_copies(site):
     for scale in 1, 2:
         load(site, UNDATED, source=f"[columns]\npatient = 'patient'\niop = {{ column = 'iop', scale = {scale} }}")
     assert sorted(site.store.exams()["iop"]) == [24, 30, 30, 44]
+
+
+def test_a_source_file_of_any_name_takes_the_place_of_the_bare_import(site, tmp_path):
+    load(site, UNDATED)
+    (tmp_path / "mine.toml").write_text("table = 'export.csv'\n[columns]\niop = { column = 'iop', scale = 2 }")
+    import_file(site, tmp_path / "mine.toml")
+    assert sorted(site.store.exams()["iop"]) == [24, 30, 30, 44]
+
+
+def test_replace_forgets_the_ids_that_went_and_says_when_it_found_nothing(site):
+    load(site, UNDATED)
+    assert load(site, "patient,iop\n2,12\n", replace=True).notes == []
+    assert site.store.clinic_ids(site.store.pseudonyms("12")) == [None, "2"]
+    assert "found nothing stored under 'new'" in load(site, UNDATED, "new.csv", replace=True).notes[0]
 
 
 @pytest.mark.parametrize("labels_first", [False, True])

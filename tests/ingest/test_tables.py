@@ -10,6 +10,7 @@ import openpyxl
 import pytest
 
 from glaucofed_clients.ingest import import_file, read_exams
+from glaucofed_clients.ingest.headers import split_unit
 from glaucofed_common.errors import InputError
 from tests.ingest.files import CLINIC, kinds, load, stored
 
@@ -42,10 +43,15 @@ SAVED = {
     "header again": CLINIC.replace("\n7,", f"\n{HEADER}\n7,"),
     "footer": CLINIC + "Mean,,,,21.4,523,-4.7\nExported by the clinic",
     "units row": f"{HEADER}\n,,,,mmHg,µm,dB\n{BODY}",
+    "units as words": f"Patient,Eye,Encounter date,label,IOP mmHg,cct_um,MD in dB\n{BODY}",
+    "short rows": CLINIC.replace("md\n", "md,remark\n").rstrip(),
     "units in cells": CLINIC.replace("24.5", "24.5 mmHg").replace("512", "0.512 mm").replace("-6", "\u22126"),
     "labels as floats": CLINIC.replace(",1,", ",1.0,").replace(",0,", ",0.0,"),
     "trailing delimiter": HEADER + "\n" + BODY.replace("\n", ",\n"),
-    **{way: dated(way) for way in ("%d.%m.%Y", "%m/%d/%Y", "%d-%b-%y", "%Y%m%d", "%d %B %Y", "%Y-%m-%dT23:30+09:00")},
+    **{
+        way: dated(way)
+        for way in ("%d.%m.%Y", "%m/%d/%Y", "%d-%b-%y", "%d%b%Y:09:30:00", "%Y%m%d", "%d %B %Y", "%Y-%m-%dT23:30+09:00")
+    },
 }
 
 
@@ -94,8 +100,11 @@ def test_the_draft_imports_like_the_bare_file_and_is_never_overwritten(site):
         ("patient;Interval (days);iop\n1;1,125;15\n", "decimal = "),
         ("patient,gat,ocular pressure\n1,15,16\n", "could each be iop"),
         ("patient,iop\n1.23457E+11,15\n", "rounded ids"),
-        ("patient,iop\n1,15\n2,15,5\n", "line 3"),
-        ('patient,iop,remark\n1,15,"open\n2,16,\n', "line 3"),
+        ("patient,iop\n1,15\n2,15,5\n", "row 2 has more cells"),
+        ('patient,iop,remark\n1,15,"open\n2,16,\n', "a quote is open"),
+        ('patient,iop,remark\n1,15,"open\n2,16,\n3,17,"shut"\n', "row 1 opens a quote"),
+        ("patient,iop,iop\n1,15,16\n", "'iop#1' and 'iop#2'"),
+        ("patient,date,iop\n1,25/03/21,15\n", "order = "),
         ("patient,iop,cct\n1,15,520\n2,1", "ends in the middle"),
         ("1,15,520\n2,16,530\n", "no header"),
         ("patient,iop,Größe\n1,15,2\n".encode("cp1252"), "encoding = "),
@@ -109,6 +118,51 @@ def test_what_is_unclear_is_asked(site, text, advice):
         load(site, text)
     assert "export" in str(error.value)
     assert site.store.exams().empty
+
+
+@pytest.mark.parametrize(
+    ("header", "expected"),
+    [
+        ("cct_mm", ("cct", "mm")),
+        ("IOP (mm[Hg])", ("IOP", "mm[Hg]")),
+        ("CCT [mm]/OD", ("CCT/OD", "mm")),
+        ("Interval Years", ("Interval", "Years")),
+        *((name, (name, None)) for name in ("RNFL 3.5 mm", "IOP (1)", "IOP 6 months", "CD ratio", "mm")),
+    ],
+)
+def test_the_unit_in_a_header(header, expected):
+    assert split_unit(header) == expected
+
+
+def test_a_header_says_which_eye_and_unit_but_a_slope_is_no_value(site):
+    report = load(site, "id,iopOD,IOP_L_kPa,CCT (mm) OD,MD/year\n1,15,2,0.55,-0.5\n")
+    assert stored(site, "eye", "iop", "corneal_thickness") == [("1", "left", 15.00124, None), ("1", "right", 15, 550)]
+    assert report.ignored == ["MD/year"]
+
+
+def test_only_rows_without_an_identity_are_taken_for_totals(site):
+    report = load(site, "Initials,id,eye,iop\nAB,1,R,15\nSD,2,R,16\n,Max,L,17\n,Mean,,16\nn = 3,,,\n")
+    assert stored(site, "iop") == [("1", 15), ("2", 16), ("Max", 17)]
+    assert report.notes == ["Left out as totals or remarks: rows 4, 5."]
+
+
+def test_names_are_not_taken_for_ids(site):
+    load(site, 'Patient,ID,iop\n"Quux, Zebedee",1,15\nAnna Bell,2,16\n')
+    assert stored(site, "iop") == [("1", 15), ("2", 16)]
+
+
+def test_half_a_coding_is_asked_about_and_visits_and_twin_headers_can_be_mapped(site):
+    text = "id,visit,dx,iop,iop\n1,Baseline,1,15,25\n1,Month 6,2,16,26\n"
+    mapping = "[columns]\npatient = 'id'\niop = 'iop#2'\n"
+    with pytest.raises(InputError, match="holds '1'"):
+        load(site, text, source=mapping + "label = { column = 'dx', values = { 2 = 1 } }")
+    load(site, text, source=mapping + "visit = { column = 'visit', values = { baseline = 0, 'month 6' = 1 } }")
+    assert stored(site, "series", "iop") == [("1", 0, 25), ("1", 0, 26)]
+
+
+def test_percentages_that_a_workbook_holds_as_fractions_are_noticed_in_one_row(site):
+    report = load(site, saved(workbook(only=[["id", "md", "vfi", "fp"], [1, -2, 0.95, 0.05]])), "book.xlsx")
+    assert kinds(report) == {("unit", "field_vfi"), ("unit", "false_positives")}
 
 
 def test_keys_settle_what_is_unclear(site):

@@ -40,11 +40,14 @@ def _fits_better(values: pd.Series, factor: float, biomarker: Biomarker, stated:
         return False
     if values.between(*limits).mean() < 0.5:
         return len(values) >= 3
-    if stated or len(values) < LEAST_VALUES or biomarker.category == "demographic":
+    if stated or biomarker.category == "demographic":
         return False
-    if biomarker.unit == "%":
-        return bool(values.max() <= 1 and (values % 1).any())
-    return bool(as_is > 2.5 and converted < as_is / 2)
+    many = len(values) >= LEAST_VALUES
+    if biomarker.unit == "%":  # a spreadsheet holds 35% as 0.35, and no count of catch trials gives under 1%
+        return bool(
+            values.max() <= 1 and (values % 1).any() and (many or as_is > 2.5 or biomarker.category == "quality")
+        )
+    return bool(many and as_is > 2.5 and converted < as_is / 2)
 
 
 def sign_findings(

@@ -1,5 +1,6 @@
 """One mapped column of a table, as text, codes, dates or numbers."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,7 +81,7 @@ class ColumnReader:
         cells = self.table.column(place)
         if self.column.pattern is None:
             return cells
-        found = cells.str.extract(self.column.pattern, expand=False)
+        found = cells.str.extract(self.column.pattern, re.IGNORECASE, expand=False)
         if found.isna().all():
             self.fail(f"pattern: it matches no cell of '{self.title}'")
         return found
@@ -107,10 +108,13 @@ class ColumnReader:
             if plain_code(str(meaning)) not in words:
                 self.fail(f"values: {code} = {meaning!r}: use {_MEANINGS[self.name]}; {suggest(str(meaning), words)}")
             own[plain_code(code)] = words[plain_code(str(meaning))]
-        if any(code in words and words[code] != meaning for code, meaning in own.items()):
-            words = {}  # the table has a coding of its own, so the usual one says nothing
         codes = [plain_code(text) for text in texts.tolist()]
         usual = [squash(code) if code[:1].isalpha() else code for code in codes]  # "O.D."
+        # A table has a coding of its own where `values` contradicts the usual one, or both together leave one meaning.
+        meanings = {own.get(code, words.get(word)) for code, word in zip(codes, usual, strict=True)} - {None}
+        merged = len(meanings) == 1 and any(code not in words and code in codes for code in own)
+        if merged or any(words.get(code, meaning) != meaning for code, meaning in own.items() if meaning == meaning):
+            words = {}
         values = np.array(
             [own.get(code, words.get(word, -1)) for code, word in zip(codes, usual, strict=True)] + [np.nan]
         )
@@ -130,27 +134,33 @@ class ColumnReader:
         """Dates, as days since 1970."""
         place, texts = self.distinct()
         try:
-            days = np.append(read_dates(texts.tolist(), self.column.order), np.nan)[place]
+            days = np.append(read_dates(texts.tolist(), self.column.order, born=self.name == "birth_date"), np.nan)[
+                place
+            ]
         except OrderNeeded as error:
             sample = "" if self.name == "birth_date" else f" ('{error}')"
             self.fail(f"'{self.title}' does not settle day against month{sample}; add `order = \"dmy\"`, mdy or ymd")
-        if len(texts) and np.isnan(days).all():
+        if self.name == "date" and len(texts) and np.isnan(days).all():
             self.fail(f"'{self.title}' holds no whole date; write dates such as 2024-03-31, or correct `order`")
         shown = np.append(texts.to_numpy(), "") if self.name == "date" else np.full(len(texts) + 1, "")
         self.set_aside(np.isnan(days) & (place >= 0), shown[place], "not a date")
         return days
 
-    def stated_unit(self, place: int | None) -> str | None:
-        return self.column.unit or (None if place is None else split_unit(self.table.header.names[place])[1])
+    def stated_unit(self, place: int | None, wanted: str) -> str | None:
+        """The mapping's unit, or else the header's. In "IOP_day" the last word tells when, and is none."""
+        if self.column.unit or place is None:
+            return self.column.unit
+        unit = split_unit(self.table.header.names[place])[1]
+        return None if units.is_time(unit) and not units.is_time(wanted) else unit
 
     def numbers_at(
         self, place: int | None, unit: str, high: float | None, words: Mapping[str, float] | None = None
     ) -> Array:
         """One column in `unit`, in which no value is above `high`."""
         cells = self.cells(place)
-        stated = (self.stated_unit(place) if self.column.scale in (None, -1) else self.column.unit) or unit
+        stated = (self.stated_unit(place, unit) if self.column.scale in (None, 1, -1) else self.column.unit) or unit
         factor = units.factor(stated, unit) or self.fail(
-            f"'{self.title}' is in {stated}, which does not convert to {unit}"
+            f"'{self.title}' is in {stated}, which does not convert to {unit}; name another column, or add `unit`"
         )
         factor *= self.column.scale or 1
         small = high is not None and high <= 1000 * abs(factor)
@@ -169,7 +179,7 @@ class ColumnReader:
         if wrong.sum() > 2 and np.isnan(values).all():
             self.fail(f"'{self.title}' holds no numbers; name another column, or give its codes numbers with `values`")
         if wrong.any():
-            self.set_aside(wrong, cells.to_numpy(), "not a number")
+            self.set_aside(wrong, cells.to_numpy(), "not a number; give it one with `values`, or list it in `missing`")
         return values if factor == 1 else (values * factor).round(10) + 0.0
 
     def measured(self, place: int | None, biomarker: Biomarker) -> Array:

@@ -16,6 +16,7 @@ _EPOCH, _EXCEL_EPOCH = date(1970, 1, 1), date(1899, 12, 30)
 _TIME = r"(?:[T ,]+\d{1,2}[:.h]\d.*|T\d{4}.*)?"
 _NUMERIC = re.compile(rf"(\d{{1,4}})[-/.年 ] ?(\d{{1,2}})[-/.月 ] ?(\d{{1,4}})[.日]?{_TIME}", re.IGNORECASE)
 _COMPACT = re.compile(rf"((?:19|20)\d\d)(\d\d)(\d\d)(?:\.0|\d{{6}}.*)?{_TIME}", re.IGNORECASE)
+_SAS_TIME = re.compile(r"(?::\d\d){3}$")  # as in 04MAR2021:09:30:00
 _SERIAL = re.compile(r"[1-6]\d{4}(?:[.,]\d+)?")  # a date cell that lost its format
 
 
@@ -23,21 +24,26 @@ class OrderNeeded(ValueError):
     """The column does not settle day against month. The argument is a cell that shows it."""
 
 
-def read_dates(texts: Sequence[str], order: str | None = None) -> Array:
-    """Distinct cells as (cells,) days since 1970, with NaN for one that is no date."""
+def read_dates(texts: Sequence[str], order: str | None = None, *, born: bool = False) -> Array:
+    """Distinct cells as (cells,) days since 1970, with NaN for one that is no date.
+
+    A year of two digits lies in the past: within 100 years for those `born`, and else since 1960.
+    """
+    earliest = 1900 if born else 1960
     days = np.full(len(texts), np.nan)
     open_places, triples = [], []
     for place, text in enumerate(texts):
         found = _NUMERIC.fullmatch(text) or _COMPACT.fullmatch(text)
         if found and len(found[1]) == 4:
-            days[place] = _day(found.groups(), "ymd")
+            days[place] = _day(found.groups(), "ymd", earliest)
         elif found:
             open_places.append(place)
             triples.append(found.groups())
         else:
-            days[place] = _other(text)
+            days[place] = _other(text, earliest)
     if triples:
-        readings = {way: np.array([_day(triple, way) for triple in triples]) for way in ([order] if order else ORDERS)}
+        ways = [order] if order else ORDERS
+        readings = {way: np.array([_day(triple, way, earliest) for triple in triples]) for way in ways}
         days[open_places] = _only_reading(readings, [texts[place] for place in open_places])
     return days
 
@@ -62,30 +68,36 @@ def _only_reading(readings: dict[str, Array], texts: list[str]) -> Array:
     return fitting[0]
 
 
-def _day(triple: Sequence[str], order: str) -> float:
+def _day(triple: Sequence[str], order: str, earliest: int) -> float:
     year, month, day = (triple[order.index(part)] for part in "ymd")
-    if len(year) not in (2, 4):
-        return np.nan
-    try:
-        return _days(date(int(year) + 2000 * (len(year) == 2), int(month), int(day)), century_known=len(year) == 4)
-    except ValueError:
-        return np.nan
+    with contextlib.suppress(ValueError):
+        if len(year) == 4:
+            return _days(date(int(year), int(month), int(day)))
+        if len(year) == 2:
+            return _latest_past(date(2000 + int(year), int(month), int(day)), earliest)
+    return np.nan
 
 
-def _days(found: date, *, century_known: bool = True) -> float:
-    if not century_known and found > date.today():
-        found = found.replace(year=found.year - 100)
+def _days(found: date) -> float:
     return float((found - _EPOCH).days) if 1900 < found.year < 2100 else np.nan
 
 
-def _other(text: str) -> float:
+def _latest_past(found: date, earliest: int) -> float:
+    """Of a date whose century was not written."""
+    if found > date.today():
+        found = found.replace(year=found.year - 100)
+    return _days(found) if found.year >= earliest else np.nan
+
+
+def _other(text: str, earliest: int) -> float:
     if _SERIAL.fullmatch(text):
         return _days(_EXCEL_EPOCH + timedelta(int(text[:5])))
     if len(text) < 64 and re.search("[A-Za-z]{3}", text):
+        text = _SAS_TIME.sub("", text)
         # The parser fills what is absent from a default, so a date is whole only if two defaults give the same.
         with contextlib.suppress(ValueError, OverflowError):
             defaults = datetime(2000, 1, 1), datetime(2004, 3, 3)
             one, other = (parser.parse(text, default=default, ignoretz=True).date() for default in defaults)
             if one == other:
-                return _days(one, century_known=str(one.year) in text)
+                return _days(one) if str(one.year) in text else _latest_past(one, earliest)
     return np.nan

@@ -19,7 +19,7 @@ from pydicom.pixels.processing import apply_color_lut
 
 from glaucofed_clients.images import check_pixels, eight_bits
 from glaucofed_clients.ingest import limits
-from glaucofed_clients.ingest.documents import Document, Record, one_eye
+from glaucofed_clients.ingest.contents import SNOMED_SIDES, Contents, Record, one_eye
 from glaucofed_clients.ingest.points import field_mean
 from glaucofed_common import units
 from glaucofed_common.catalogue import Biomarker
@@ -28,7 +28,7 @@ from glaucofed_common.errors import InputError
 _CLASSES = "1.2.840.10008.5.1.4.1.1."
 _IMAGES = {"77.1.5.1": "photo", "77.1.5.2": "photo", "77.1.5.7": "angiogram"}
 _PERIMETRY = "80.1"
-_EYES = {"R": "right", "L": "left", "24028007": "right", "7771000": "left", "G-A100": "right", "G-A101": "left"}
+_EYES = {"R": "right", "L": "left", "G-A100": "right", "G-A101": "left", **SNOMED_SIDES}
 _FAULTS = (OSError, ValueError, TypeError, KeyError, IndexError, AttributeError, EOFError, RuntimeError, StopIteration)
 
 # pydicom's warnings quote the values that they are about, which may be a patient's.
@@ -56,7 +56,7 @@ def _check_whole(file: Dataset, path: Path) -> None:
         raise EOFError
 
 
-def read_dicom(path: Path, known: Mapping[str, Biomarker]) -> Document:
+def read_dicom(path: Path, known: Mapping[str, Biomarker]) -> Contents:
     with _opened(path) as file:
         kind = str(file.SOPClassUID).removeprefix(_CLASSES)
         sides = (file.get(tag) for tag in ("MeasurementLaterality", "ImageLaterality", "Laterality"))
@@ -64,9 +64,9 @@ def read_dicom(path: Path, known: Mapping[str, Biomarker]) -> Document:
         visit = _visit(file)
         if kind in _IMAGES:
             _check_image(file, path)
-            return Document([visit | {"eye": eye, _IMAGES[kind]: str(path.absolute())}])
+            return Contents([visit | {"eye": eye, _IMAGES[kind]: str(path.absolute())}])
         if kind == _PERIMETRY:
-            return Document([visit | {"eye": eye} | _perimetry(file, eye)])
+            return Contents([visit | {"eye": eye} | _perimetry(file, eye)])
         if "ContentSequence" not in file:
             raise InputError(f"{path}: a DICOM file of the kind '{file.SOPClassUID.name}' holds nothing that is read")
         return _report(file, path, visit, eye, known)
@@ -74,10 +74,11 @@ def read_dicom(path: Path, known: Mapping[str, Biomarker]) -> Document:
 
 def _visit(file: Dataset) -> Record:
     dates = ("AcquisitionDateTime", "AcquisitionDate", "PerformedProcedureStepStartDate", "StudyDate", "ContentDate")
+    days = (str(file.get(tag) or "").replace(".", "")[:8] for tag in dates)
     age = str(file.get("PatientAge") or "")
     return {
         "patient": str(file.get("PatientID") or ""),
-        "date": next((str(file.get(tag)).replace(".", "")[:8] for tag in dates if file.get(tag)), None),
+        "date": max(days, key=len),  # the first that is whole
         "birth_date": str(file.get("PatientBirthDate") or ""),
         "age": age.removesuffix("Y") if age.endswith("Y") else None,
         "sex": str(file.get("PatientSex") or ""),
@@ -133,25 +134,25 @@ def _sensitivity(point: Dataset) -> float | None:
     return 0 if point.get("StimulusResults") == "NOT SEEN" else _number(point.get("SensitivityValue"))
 
 
-def _report(file: Dataset, path: Path, visit: Record, eye: str | None, known: Mapping[str, Biomarker]) -> Document:
+def _report(file: Dataset, path: Path, visit: Record, eye: str | None, known: Mapping[str, Biomarker]) -> Contents:
     names = {one.codes["dicom"]: name for name, one in known.items() if "dicom" in one.codes}
-    document = Document()
+    contents = Contents()
     by_eye: dict[str | None, Record] = {}
     for item, side in _numeric_items(file, eye, path, 0):
         concept, measured = _item(item, "ConceptNameCodeSequence"), _item(item, "MeasuredValueSequence")
         name = names.get(_code(item)) if concept.get("CodingSchemeDesignator", "DCM") == "DCM" else None
         value = _number(measured.get("NumericValue", item.get("NumericValue")))
         if name is None:
-            document.skipped.append(str(concept.get("CodeMeaning") or _code(item)))
+            contents.skipped.append(str(concept.get("CodeMeaning") or _code(item)))
         elif value is not None:
             unit = _code(measured, "MeasurementUnitsCodeSequence") or _code(item, "MeasurementUnitsCodeSequence")
             factor = units.factor("1" if unit.startswith("{") else unit or known[name].unit, known[name].unit)
             if factor is None:
-                document.faults.append(f"{name} is in '{unit}', which does not convert to {known[name].unit}")
+                contents.faults.append(f"{name} is in '{unit}', which does not convert to {known[name].unit}")
             else:
                 by_eye.setdefault(side, visit | {"eye": side})[name] = round(value * factor, 10)
-    document.records.extend(by_eye.values())
-    return document
+    contents.records.extend(by_eye.values())
+    return contents
 
 
 def _numeric_items(item: Dataset, eye: str | None, path: Path, depth: int) -> Iterator[tuple[Dataset, str | None]]:

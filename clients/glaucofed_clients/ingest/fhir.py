@@ -1,5 +1,6 @@
 """FHIR R4 Observations: a Bundle, one resource, or NDJSON."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -10,51 +11,65 @@ from pathlib import Path
 from typing import Any
 
 from glaucofed_clients.ingest import limits
-from glaucofed_clients.ingest.documents import Document, Record, one_eye
+from glaucofed_clients.ingest.contents import SNOMED_SIDES, Contents, Record, one_eye
 from glaucofed_common import units
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.errors import InputError
 
 Json = dict[str, Any]
 
+SUFFIXES = (".json", ".ndjson", ".jsonl")
 LOCAL_SYSTEM = "urn:glaucofed:biomarker"  # its codes are the catalogue's names
 _SYSTEMS = {"http://loinc.org": "loinc", "http://snomed.info/sct": "snomed", LOCAL_SYSTEM: "local"}
-_SIDES = {"24028007": "right", "7771000": "left", "18944008": "right", "8966001": "left"}  # SNOMED: side, or eye
+_SIDES_IN_WORDS = {"right": "right", "od": "right", "left": "left", "os": "left"}
 _WITHDRAWN = ("entered-in-error", "cancelled")
 _REFERRED = ("Patient", "BodyStructure", "Device")
-_COMPANION = re.compile(rf"(?<![A-Za-z])({'|'.join(_REFERRED)})(?![A-Za-z])")
+_COMPANION = re.compile(rf"(?<![A-Za-z])({'|'.join(_REFERRED)})(?![A-Za-z])", re.IGNORECASE)
 _TEXT = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|[^][{}"]++')
 
 
-def read_fhir(path: Path, known: Mapping[str, Biomarker]) -> Document:
-    try:
-        entries = [entry for resource in _load(path) for entry in _entries(resource)]
-        beside = [entry for file in _companions(path) for resource in _load(file) for entry in _entries(resource)]
-        index = {name: resource for url, resource in beside + entries for name in _names(url, resource)}
-    except (AttributeError, TypeError, KeyError):
-        raise InputError(f"{path}: not FHIR: each resource must be an object with a `resourceType`") from None
-    reader, document = _Reader(known, index), Document()
+@dataclass(frozen=True)
+class Export:
+    """The FHIR files of one import. An Observation may point into any of them, or into a bulk export's other files."""
+
+    paths: list[Path]
+
+    @cached_property
+    def index(self) -> dict[str, Json]:
+        index: dict[str, Json] = {}
+        folders = {path.parent for path in self.paths if path.suffix.lower() == ".ndjson"}
+        for file in sorted({file for folder in folders for file in folder.glob("*.ndjson")} - set(self.paths)):
+            if _COMPANION.search(file.name) and file.stat().st_size:
+                index |= _index(_read_entries(file))
+        for path in self.paths if len(self.paths) > 1 else ():
+            with contextlib.suppress(InputError):  # it is reported in its own turn
+                index |= _index(_read_entries(path))
+        return index
+
+
+def read_fhir(path: Path, known: Mapping[str, Biomarker], export: Export) -> Contents:
+    entries = _read_entries(path)
+    reader, contents = _Reader(known, _index(entries), export), Contents()
     observations = [resource for _, resource in entries if resource["resourceType"] == "Observation"]
-    document.skipped.extend({str(resource["resourceType"]) for _, resource in entries} - {"Observation", *_REFERRED})
+    contents.skipped.extend({str(resource["resourceType"]) for _, resource in entries} - {"Observation", *_REFERRED})
     timed = []
     for number, observation in enumerate(observations, 1):
         try:
-            timed += reader.records(observation, f"Observation {number}", document.skipped)
+            timed += reader.records(observation, f"Observation {number}", contents.skipped)
         except InputError as error:
-            document.faults.append(str(error))
+            contents.faults.append(str(error))
         except (AttributeError, TypeError, KeyError, ValueError, OverflowError):
-            document.faults.append(f"Observation {number}: it is not shaped as FHIR R4 prescribes")
-    document.records.extend(record for _, record in sorted(timed, key=lambda pair: pair[0]))  # the later one holds
-    return document
+            contents.faults.append(f"Observation {number}: it is not shaped as FHIR R4 prescribes")
+    contents.records.extend(record for _, record in sorted(timed, key=lambda pair: pair[0]))  # the later one holds
+    return contents
 
 
-def _companions(path: Path) -> list[Path]:
-    """A bulk export has a file per type of resource, and Observations point into the others."""
-    if path.suffix.lower() != ".ndjson" or _COMPANION.search(path.name):
-        return []
-    return [
-        file for file in sorted(path.parent.glob("*.ndjson")) if _COMPANION.search(file.name) and file.stat().st_size
-    ]
+def _read_entries(path: Path) -> list[tuple[str | None, Json]]:
+    """A file's resources, each after its full URL."""
+    try:
+        return [entry for resource in _load(path) for entry in _entries(resource)]
+    except (AttributeError, TypeError, KeyError):
+        raise InputError(f"{path}: not FHIR: each resource must be an object with a `resourceType`") from None
 
 
 def _load(path: Path) -> Iterator[Any]:
@@ -94,9 +109,14 @@ def _entries(resource: Json, url: str | None = None) -> Iterator[tuple[str | Non
             yield from _entries(entry["resource"], entry.get("fullUrl"))
 
 
-def _names(url: str | None, resource: Json) -> list[str]:
-    """The references that mean this resource."""
-    return [name for name in (url, resource.get("id") and f"{resource['resourceType']}/{resource['id']}") if name]
+def _index(entries: list[tuple[str | None, Json]]) -> dict[str, Json]:
+    """What an Observation can point to, by the references that mean it."""
+    return {
+        str(name): resource
+        for url, resource in entries
+        if resource["resourceType"] in _REFERRED
+        for name in (url, f"{resource['resourceType']}/{resource.get('id')}")
+    }
 
 
 def _codings(concept: Json | None) -> list[Json]:
@@ -110,7 +130,8 @@ def _relative(reference: str) -> str:
 @dataclass(frozen=True)
 class _Reader:
     known: Mapping[str, Biomarker]
-    index: Mapping[str, Json]
+    index: Mapping[str, Json]  # of its own file
+    export: Export
 
     @cached_property
     def codes(self) -> dict[tuple[str, str], tuple[str, str | None]]:
@@ -125,7 +146,10 @@ class _Reader:
     def resolve(self, link: Json | None, observation: Json) -> Json:
         reference = (link or {}).get("reference") or ""
         contained = {f"#{resource.get('id')}": resource for resource in observation.get("contained") or ()}
-        return contained.get(reference) or self.index.get(reference) or self.index.get(_relative(reference)) or {}
+        own = contained.get(reference) or self.index.get(reference) or self.index.get(_relative(reference))
+        if own or not reference:
+            return own or {}
+        return self.export.index.get(reference) or self.export.index.get(_relative(reference), {})
 
     def records(self, observation: Json, where: str, skipped: list[str]) -> list[tuple[str, Record]]:
         """One per value, each after its time."""
@@ -164,7 +188,7 @@ class _Reader:
         return round(float(quantity["value"]) * factor, 10)
 
     def sides(self, observation: Json, where: str) -> Iterator[str | None]:
-        """What the body site says, be it a code or a BodyStructure."""
+        """What the body site says, be it a code, words or a BodyStructure."""
         site = observation.get("bodySite") or {}
         concepts = [site]
         beside = [one for one in observation.get("extension") or () if "bodysite" in one.get("url", "").lower()]
@@ -174,7 +198,9 @@ class _Reader:
                 raise InputError(f"{where}: the BodyStructure that names its eye is not among the files")
             concepts += [extension.get("valueCodeableConcept"), structure.get("location")]
             concepts += structure.get("locationQualifier") or ()
-        return (_SIDES.get(str(coding.get("code"))) for concept in concepts for coding in _codings(concept))
+        for concept in filter(None, concepts):
+            yield _SIDES_IN_WORDS.get(concept.get("text", "").lower().removesuffix(" eye"))
+            yield from (SNOMED_SIDES.get(str(coding.get("code"))) for coding in _codings(concept))
 
     def person(self, observation: Json, where: str) -> Record:
         """The clinic's id is the Patient's record number or first identifier, and only else the resource's id."""
@@ -182,7 +208,8 @@ class _Reader:
         patient = self.resolve(subject, observation)
         identifiers = [*(patient.get("identifier") or ()), subject.get("identifier") or {}]
         identifiers.sort(key=lambda one: all(coding.get("code") != "MR" for coding in _codings(one.get("type"))))
-        fallback = patient.get("id") or _relative(subject.get("reference") or "").removeprefix("Patient/")
+        reference, _, searched = (subject.get("reference") or "").partition("?identifier=")
+        fallback = patient.get("id") or searched.rpartition("|")[2] or _relative(reference).removeprefix("Patient/")
         clinic_id = next((one["value"] for one in identifiers if one.get("value")), fallback)
         if not clinic_id:
             raise InputError(f"{where}: it has no subject")

@@ -8,28 +8,27 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import iterparse
 
 from glaucofed_clients.ingest import limits
-from glaucofed_clients.ingest.documents import Document, Record
+from glaucofed_clients.ingest.contents import Contents, Record
 from glaucofed_clients.ingest.points import field_mean
-from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.errors import InputError
 
 _EYES = {"0": "left", "1": "right"}
 
 
-def read_humphrey(path: Path, known: Mapping[str, Biomarker]) -> Document:
+def read_humphrey(path: Path) -> Contents:
     root = _parse(path)
     parents = {child: parent for parent in root.iter() for child in parent}
-    document = Document()
+    contents = Contents()
     tests = list(root.iter("THRESHOLD_TEST")) or list(root.iter("GLOBAL_INDICES"))
     if not tests:
         raise InputError(f"{path}: not a Humphrey export of a threshold test: it has no GLOBAL_INDICES")
     for test, scope in zip(tests, _scopes(tests, parents), strict=True):
         site = scope.get("SITE")
         if site not in _EYES:
-            document.faults.append(f"SITE is {site!r}, and must be 0 (left) or 1 (right)")
+            contents.faults.append(f"SITE is {site!r}, and must be 0 (left) or 1 (right)")
         else:
-            document.records.append(_record(test, scope, _EYES[site]))
-    return document
+            contents.records.append(_record(test, scope, _EYES[site]))
+    return contents
 
 
 def _parse(path: Path) -> Element:

@@ -1,10 +1,10 @@
 """Importing a file into a site: all of it or nothing."""
 
+import dataclasses
 import hashlib
 import sqlite3
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from glaucofed_clients.images import Picture
 from glaucofed_clients.ingest import filing, screening, storing
 from glaucofed_clients.ingest.opening import Opened, explain_draft, open_input
 from glaucofed_clients.ingest.photos import Progress
-from glaucofed_clients.ingest.report import MOST_LISTED, ImportReport, Refused
+from glaucofed_clients.ingest.report import MOST_LISTED, ImportReport
 from glaucofed_clients.ingest.rows import read_rows
 from glaucofed_clients.ingest.source import Source
 from glaucofed_clients.ingest.survey import survey
@@ -26,7 +26,7 @@ from glaucofed_common.errors import InputError
 from glaucofed_common.messages import Array
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Prepared:
     """A file that is read and checked, and of which nothing is stored yet."""
 
@@ -37,14 +37,7 @@ class Prepared:
     numbers: Array  # (parts,) the row of each, from 1
     copies: list[Array]
     pictures: Mapping[str, Picture]
-    rows_read: int
-    refused: list[Refused]
-    refused_count: int
-    findings: list[Finding]
-    understood: dict[str, str]
-    ignored: list[str]
-    notes: list[str]
-    draft: Path | None
+    report: ImportReport  # as far as the file alone tells
 
 
 def import_file(
@@ -73,19 +66,8 @@ def import_file(
                 storing.move_images(store, ready.pictures, Path(staging))
     if not dry_run and (replace or ready.pictures):
         store.sweep_images()
-    return ImportReport(
-        rows_read=ready.rows_read,
-        rows_stored=int(np.count_nonzero(np.diff(ready.numbers, prepend=0))),
-        rows_added=added,
-        refused=ready.refused,
-        refused_count=ready.refused_count,
-        findings=findings,
-        understood=ready.understood,
-        ignored=ready.ignored,
-        notes=ready.notes + notes,
-        source_file=ready.draft,
-        dry_run=dry_run,
-    )
+    notes = ready.report.notes + notes
+    return dataclasses.replace(ready.report, rows_added=added, findings=findings, notes=notes, dry_run=dry_run)
 
 
 def _prepare(site: Site, path: Path, data: Path | None, staging: Path, progress: Progress | None) -> Prepared:
@@ -108,22 +90,20 @@ def _prepare(site: Site, path: Path, data: Path | None, staging: Path, progress:
     understood: dict[str, list[str]] = {}
     for (name, _), title in rows.titles.items():
         understood.setdefault(name, []).append(title)
-    return Prepared(
-        source=source,
-        name=source.name or path.resolve().stem,
-        digest=_digest(opened),
-        parts=parts,
-        numbers=numbers,
-        copies=copies,
-        pictures=pictures,
+    report = ImportReport(
         rows_read=len(table),
+        rows_stored=int(np.count_nonzero(np.diff(numbers, prepend=0))),
+        rows_added=0,
         refused=(opened.unread + refused)[:MOST_LISTED],
         refused_count=len(opened.unread) + refused_count,
         findings=findings,
         understood={name: " and ".join(dict.fromkeys(titles)) for name, titles in understood.items()},
         ignored=opened.ignored,
         notes=opened.notes,
-        draft=opened.draft,
+        source_file=opened.draft,
+    )
+    return Prepared(
+        source, source.name or path.resolve().stem, _digest(opened), parts, numbers, copies, pictures, report
     )
 
 
@@ -135,11 +115,8 @@ def _digest(opened: Opened) -> str:
 
 
 def _count(db: sqlite3.Connection) -> int:
-    return int(
-        db.execute("SELECT count(*) FROM parts WHERE origin IN (SELECT id FROM origins WHERE layout = '')").fetchone()[
-            0
-        ]
-    )
+    query = "SELECT count(*) FROM parts WHERE origin IN (SELECT id FROM origins WHERE layout = '')"
+    return int(db.execute(query).fetchone()[0])
 
 
 def _write(store: Store, db: sqlite3.Connection, ready: Prepared, *, replace: bool) -> tuple[list[Finding], list[str]]:
@@ -152,7 +129,7 @@ def _write(store: Store, db: sqlite3.Connection, ready: Prepared, *, replace: bo
     if replace and not storing.clear_source(db, source):
         notes.append(f"--replace found nothing stored under '{ready.name}'. To replace another source, set its `name`.")
     if ready.digest:
-        storing.supersede(db, source, ready.digest, stamp, bare=ready.draft is not None)
+        storing.supersede(db, source, ready.digest, stamp, bare=ready.report.source_file is not None)
     writing.declare(db, ready.source.declared())
     draws, duplicates = storing.share_splits(db, identities, parts, ready.copies, ready.numbers)
     numbers = patients.add(db, identities, parts, draws)
@@ -162,6 +139,7 @@ def _write(store: Store, db: sqlite3.Connection, ready: Prepared, *, replace: bo
     if replace:
         patients.remove_unused(db, identities)
     overall = survey(store, db)
-    writing.set_findings(db, source, ready.findings + duplicates)
+    findings = ready.report.findings + duplicates
+    writing.set_findings(db, source, findings)
     writing.set_findings(db, SITE, overall)
-    return ready.findings + duplicates + overall, notes + storing.loose_ends(db, source, stamp, parts)
+    return findings + overall, notes + storing.loose_ends(db, source, stamp, parts)

@@ -10,7 +10,7 @@ from glaucofed_common import units
 from glaucofed_common.messages import Array
 
 _WORDS = ("na", "n/a", "n.a.", "n.a", "#n/a", "<na>", "nan", "nat", "null", "none", "nd", "n.d.", "missing", "unknown")
-MISSING = (*_WORDS, "-", "--", "\u2013", "\u2014", "/", ".", "?", "\\n")
+MISSING = (*_WORDS, "-", "--", "\u2013", "\u2014", "/", "0/0", ".", "?", "\\n")
 
 _PLAIN = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?"
 _GROUPED = r"[+-]?[1-9][0-9]{{0,2}}(?:{0}[0-9]{{3}})+(?:{1}[0-9]*)?"
@@ -93,8 +93,8 @@ def _written(text: pd.Series, unit: str, decimal: str | None, small: bool) -> Ar
         text = text if decimal else text.str.replace(",", ".")
     numbers = _cast(text.where(text.str.fullmatch(_PLAIN)).str.removeprefix("+")) * factors
     counts = text.str.fullmatch(r"[0-9]{1,3} ?/ ?[1-9][0-9]{0,2}").to_numpy()  # "2/15" catch trials
-    if counts.any() and (percent := units.factor("fraction", unit)) == 100:
-        numbers[counts] = [percent * int(part) / int(whole) for part, whole in text[counts].str.split("/")]
+    if counts.any() and (factor := units.factor("fraction", unit)):
+        numbers[counts] = [factor * int(part) / int(whole) for part, whole in text[counts].str.split("/")]
     return numbers
 
 

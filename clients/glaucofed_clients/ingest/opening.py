@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from glaucofed_clients.checks.findings import some_rows
 from glaucofed_clients.ingest import recognise, workbooks
 from glaucofed_clients.ingest.columns import used_places
 from glaucofed_clients.ingest.delimited import read_delimited
-from glaucofed_clients.ingest.documents import is_document, read_documents
+from glaucofed_clients.ingest.documents import NAMING, is_document, read_documents
 from glaucofed_clients.ingest.headers import Header, Score
 from glaucofed_clients.ingest.report import Refused
 from glaucofed_clients.ingest.source import Column, Source, mapping_faults
@@ -17,6 +18,8 @@ from glaucofed_clients.records import IMAGES
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.config import load
 from glaucofed_common.errors import InputError, suggest
+
+IDENTIFYING = ("patient", "eye", "date", *IMAGES)  # a row of totals has none of these
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Opened:
     known: Mapping[str, Biomarker]
     draft: Path | None = None  # the source file that was written for a table without a mapping
     unread: list[Refused] = field(default_factory=list)  # documents, or parts of them
-    skipped: list[str] = field(default_factory=list)  # kinds of observation that are no biomarker
+    skipped: list[str] = field(default_factory=list)  # kinds of file and of record that hold no biomarker
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -66,10 +69,21 @@ def open_input(
         return _open_documents(_less(source, without), path, data, known, target, files)
     if not source.columns:
         opened = _open_bare(source, path, data, known, target, drafts)
-        return replace(opened, source=_less(opened.source, without))
+        return _without_summary(replace(opened, source=_less(opened.source, without)))
     source = _less(source, without)
-    table = _read_table(target, source, partial(_count_named, source), partial(_choose_named, source, path, target))
-    return Opened(source, path, data, table, known)
+    named = [name for column in source.columns.values() for name in column.headers()]
+    table = _read_table(target, source, partial(_count_named, named), partial(_choose_named, source, path, target))
+    return _without_summary(Opened(source, path, data, table, known))
+
+
+def _without_summary(opened: Opened) -> Opened:
+    columns, header = opened.source.columns, opened.table.header
+    keys = [place for role in IDENTIFYING if role in columns for place in used_places(header, columns[role])]
+    table = opened.table.without_summary(keys)
+    if len(table) == len(opened.table):
+        return opened
+    rows = some_rows(range(len(table) + 1, len(opened.table) + 1))
+    return replace(opened, table=table, notes=[*opened.notes, f"Left out as totals or remarks: {rows}."])
 
 
 def _locate(source: Source, where: Path, data: Path) -> tuple[Path, list[Path]]:
@@ -95,8 +109,9 @@ def _less(source: Source, roles: Sequence[str]) -> Source:
 def _open_documents(
     source: Source, where: Path, data: Path, known: Mapping[str, Biomarker], path: Path, paths: list[Path]
 ) -> Opened:
-    table, unread, skipped = read_documents(path, paths, known)
-    columns = {name: Column(column=name) for name in table.header.names if name != "file"}
+    found = read_documents(path, paths, data, known)
+    table = found.table
+    columns = {name: Column(column=name) for name in table.header.names if name not in NAMING}
     if any(role in source.columns for role in IMAGES):  # the source file says what kind its images are
         columns = {name: column for name, column in columns.items() if name not in IMAGES}
     if source.wide:
@@ -105,7 +120,7 @@ def _open_documents(
         )
     source = source.model_copy(update={"columns": columns | source.columns})
     _choose_named(source, where, path, table.header)
-    return Opened(source, where, data, table, known, None, unread, skipped)
+    return Opened(source, where, data, table, known, unread=found.unread, skipped=found.skipped)
 
 
 def _open_bare(
@@ -147,8 +162,8 @@ def _read_table(path: Path, source: Source, score: Score, choose: Choose) -> Tab
     return read(path, source, score, choose)
 
 
-def _count_named(source: Source, header: Header) -> int:
-    return sum(bool(header.places(name)) for column in source.columns.values() for name in column.headers())
+def _count_named(names: Sequence[str], header: Header) -> int:
+    return sum(bool(header.places(name)) for name in names)
 
 
 def _choose_named(source: Source, where: Path, path: Path, header: Header) -> Sequence[int]:
@@ -158,8 +173,8 @@ def _choose_named(source: Source, where: Path, path: Path, header: Header) -> Se
             if not header.places(name):
                 faults.append(f"columns.{key}: {path.name} has no column '{name}'; {suggest(name, header.names)}")
             elif len(header.places(name)) > 1:
-                alike = ", ".join(f"'{header.names[place]}'" for place in header.places(name))
-                faults.append(f"columns.{key}: '{name}' fits several columns of {path.name} ({alike}); tell them apart")
+                alike = " or ".join(f"'{header.own_name(place)}'" for place in header.places(name))
+                faults.append(f"columns.{key}: '{name}' fits several columns of {path.name}; write {alike}")
     if faults:
         raise InputError("\n".join(f"{where}: {fault}" for fault in faults))
     return sorted({place for column in source.columns.values() for place in used_places(header, column)})

@@ -1,9 +1,10 @@
 """Finding the images that a table names, and making clean copies of them in parallel."""
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 
 from glaucofed_clients.images import Picture, clean_copy, lossless_copy
@@ -17,18 +18,27 @@ Progress = Callable[[int, int], None]  # images done, and in all
 
 
 def locate(folder: Path, names: Iterable[str]) -> list[Path]:
-    """The files that cells name. A name may differ in letter case, lack its suffix, or be a path from Windows."""
-    listed: dict[str, list[Path]] = {}
-    for path in folder.iterdir():
-        if path.suffix.lower() in (*SUFFIXES, ".dcm"):
-            for spelling in path.name, path.stem:
-                listed.setdefault(spelling.casefold(), []).append(path)
+    """The files that cells name. A name may differ in letter case, lack its suffix, or be another machine's path."""
+    listings = cache(_listing)
     paths = []
     for name in names:
-        path, similar = folder / name.replace("\\", "/"), listed.get(PureWindowsPath(name).name.casefold(), [])
-        elsewhere = path.parent != folder and not PureWindowsPath(name).drive
-        paths.append(similar[0] if len(similar) == 1 and not elsewhere and not is_file(path) else path)
+        path, written = folder / name.replace("\\", "/"), PureWindowsPath(name)
+        if not is_file(path):
+            similar = listings(folder if written.anchor else path.parent).get(written.name.casefold(), [])
+            path = similar[0] if len(similar) == 1 else path
+        paths.append(path)
     return paths
+
+
+def _listing(folder: Path) -> dict[str, list[Path]]:
+    """A folder's images, by their name in lower case, with and without the suffix."""
+    listed: dict[str, list[Path]] = {}
+    with contextlib.suppress(OSError, ValueError):  # a cell may name a folder that is not there
+        for path in folder.iterdir():
+            if path.suffix.lower() in (*SUFFIXES, ".dcm"):
+                for spelling in path.name, path.stem:
+                    listed.setdefault(spelling.casefold(), []).append(path)
+    return listed
 
 
 def stage(paths: list[Path], folder: Path, progress: Progress | None) -> dict[Path, Picture | str]:

@@ -18,16 +18,19 @@ from glaucofed_clients.ingest.points import BLIND_SPOTS
 from glaucofed_clients.ingest.source import ROLES, Column, Source
 from glaucofed_clients.ingest.table import Table
 from glaucofed_clients.records import IMAGES
+from glaucofed_common import units
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.errors import InputError
 from glaucofed_common.files import private_folder, write_file
 
 # Of two columns that fit, the one whose header comes first here is taken.
+# A role's own name comes before all, unless it is listed.
 ROLE_SYNONYMS = {
-    "patient": "patient id, patient number, patient no, pat id, pid, mrn, subject id, subject number, subject, id",
-    "eye": "laterality, side, eye id, eye number, rl, od os",
-    "date": "exam date, examination date, visit date, test date, scan date, date of exam, date of visit, study date",
-    "interval": "interval years, interval months, interval weeks, interval days",
+    "patient": "patient id, patient number, patient no, pat id, pid, mrn, medical record number, hospital number, "
+    "hospital no, participant id, subject id, subject number, patient, participant, subject, id",
+    "eye": "laterality, side, eye id, eye number, study eye, rl, od os",
+    "date": "exam date, examination date, visit date, test date, scan date, date of exam, date of examination, "
+    "date of visit, encounter date, acquisition date, study date, date time",
     "visit": "visit number, visit no",
     "birth_date": "dob, date of birth",
     "label": "glaucoma, glaucomatous, has glaucoma, diagnosis",
@@ -38,6 +41,8 @@ ROLE_SYNONYMS = {
 }
 _SIDE = r"(od|os|right|left|re|le|r|l)(?:[ _]eye)?"
 _SIDED = re.compile(rf"(.+?)[\W_]+{_SIDE}\W*|{_SIDE}[\W_]+(.+)", re.IGNORECASE)
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")  # as in "iopOD"
+_PERSON = re.compile(r"[^\W\d_]{2,}[ ,^]+[^\d_]{2,}")
 _POINT = re.compile(r"(l|s|p|vf|loc|sens|point|sensitivity)(\d+)")
 _SECTORS = {"rnfl_superior": ("RNFLMean_TS", "RNFLMean_NS"), "rnfl_inferior": ("RNFLMean_TI", "RNFLMean_NI")}
 _DEVICES = {"averagethickness": "Cirrus", "gcaverage": "Cirrus", "rnflmeang": "Spectralis", "slv": "Octopus"}
@@ -57,7 +62,8 @@ class Vocabulary:
 
     @cached_property
     def _names(self) -> dict[str, tuple[str, int]]:
-        spellings = {role: [role, *filter(None, ROLE_SYNONYMS.get(role, "").split(", "))] for role in ROLES}
+        listed = {role: ROLE_SYNONYMS.get(role, role).split(", ") for role in ROLES}
+        spellings = {role: names if role in names else [role, *names] for role, names in listed.items()}
         spellings |= {name: [name, *one.synonyms, one.title or name] for name, one in self.known.items()}
         ranked = [(rank, name, text) for name, texts in spellings.items() for rank, text in enumerate(texts)]
         # A biomarker's synonyms are equals: where two columns fit, it is the user who chooses.
@@ -68,16 +74,17 @@ class Vocabulary:
     def matches(self, header: Header) -> list[Match]:
         found = []
         for place, whole in enumerate(header.names):
-            text, side = split_unit(whole)[0][:200], None
-            if squash(text) not in self._names and (sided := _SIDED.fullmatch(text)):
+            (text, unit), side = split_unit(whole[:200]), None
+            if squash(text) not in self._names and (sided := _SIDED.fullmatch(_HUMP.sub(" ", text))):
                 text = split_unit(sided[1] or sided[4])[0]
                 side = "right" if WORDS["eye"][(sided[2] or sided[3]).lower()] == 1 else "left"
             spellings = [text]
             if header.lower and header.lower[place]:  # "OCT RNFL thickness/Mean" as "RNFL Mean", or else as "Mean"
                 upper, lower = text.rpartition("/")[0], split_unit(header.lower[place])[0]
                 spellings += [*(word + lower for word in upper.split()), lower]
-            if hit := next((self._names[squash(one)] for one in spellings if squash(one) in self._names), None):
-                found.append(Match(hit[0], side if hit[0] not in ("patient", "eye", "device") else None, hit[1], place))
+            name, rank = next((self._names[squash(one)] for one in spellings if squash(one) in self._names), ("", 0))
+            if name and (name in ("age", "interval") or not units.is_time(unit)):  # "MD/year" is a slope
+                found.append(Match(name, None if name in ("patient", "eye", "device") else side, rank, place))
         return found
 
     def score(self, header: Header) -> int:
@@ -103,7 +110,7 @@ def draft_source(source: Source, table: Table, vocabulary: Vocabulary, data: Pat
         raise InputError(f"{table.path}: it has no header; add a first row that names the columns")
     groups: dict[tuple[str, str | None], list[Match]] = defaultdict(list)
     for match in vocabulary.matches(header):
-        if doubt := _doubt(match, table):
+        if doubt := _doubt(match, table, data):
             remarks.comments.append(f"'{header.names[match.place]}' is not read as {match.name}: {doubt}")
         else:
             groups[match.name, match.side].append(match)
@@ -111,11 +118,11 @@ def draft_source(source: Source, table: Table, vocabulary: Vocabulary, data: Pat
     for (name, side), matches in groups.items():
         best = [match.place for match in matches if match.rank == min(match.rank for match in matches)]
         if len(best) > 1:
-            rivals = " and ".join(f"'{header.names[place]}'" for place in best)
+            rivals = " and ".join(f"'{header.own_name(place)}'" for place in best)
             remarks.questions.append(
                 f"{table.path}: {rivals} could each be {name}; choose one, or list them in `first`"
             )
-        own = {"column": header.names[best[0]], **_settings(name, best[0], table, data)}
+        own = {"column": header.own_name(best[0]), **_settings(name, best[0], table, data)}
         if side or ((name, "right") not in groups and (name, "left") not in groups):
             columns[name] = columns.get(name, {}) | {side: own} if side else own
     if (points := _point_places(header)) and "field_mean_sensitivity" not in columns:
@@ -143,15 +150,17 @@ def draft_source(source: Source, table: Table, vocabulary: Vocabulary, data: Pat
     return source.model_copy(update={key: value for key, value in keys.items() if value is not None}), remarks
 
 
-def _doubt(match: Match, table: Table) -> str | None:
+def _doubt(match: Match, table: Table, data: Path) -> str | None:
     """Why a column is not what its header suggests."""
-    if match.name not in ("sex", *IMAGES, "field_md", "field_psd"):
+    if match.name not in ("patient", "sex", *IMAGES, "field_md", "field_psd"):
         return None
     cells = {plain_code(cell) for cell in table.column(match.place).head(2000).dropna().unique()} - set(MISSING)
+    if match.name == "patient" and sum(bool(_PERSON.fullmatch(cell)) for cell in cells) > len(cells) / 2:
+        return "it holds names, which are never stored"
     if match.name == "sex" and not cells <= set(WORDS["sex"]):
         return 'say what its codes mean, as in values = { 1 = "female", 2 = "male" }'
     if match.name in IMAGES and match.rank and not any(cell.endswith((*photos.SUFFIXES, ".dcm")) for cell in cells):
-        return "it names no image files"
+        return None if _settings(match.name, match.place, table, data) else "it names no image files"
     if match.name in ("field_md", "field_psd") and match.rank and cells == {"0", "1"}:
         return "it holds only 0 and 1"
     return None
@@ -159,14 +168,11 @@ def _doubt(match: Match, table: Table) -> str | None:
 
 def _settings(name: str, place: int, table: Table, data: Path) -> dict[str, Any]:
     """What a header, or the files at hand, spell out."""
-    header = squash(table.header.names[place])
-    if name == "interval" and header.removeprefix("interval") in ("years", "months", "weeks", "days"):
-        return {"unit": header.removeprefix("interval")}
     if name in ("date", "birth_date") and table.header.places("EXAMINATIONDATE") and table.header.places("EYENUMBER"):
         return {"order": "dmy"}  # EyeSuite
     if name in IMAGES and len(cells := table.column(place).dropna()) and not Path(cells.iloc[0]).is_absolute():
         nearby = [data, *itertools.islice(data.glob("*/"), 200), *itertools.islice(data.glob("*/*/"), 200)]
-        folders = [folder for folder in nearby if photos.is_file(folder / cells.iloc[0])]
+        folders = [folder for folder in nearby if photos.is_file(photos.locate(folder, cells[:1])[0])]
         if folders[:1] == [data] or len(folders) == 1:
             return {"folder": str(folders[0].absolute())}
     return {}

@@ -133,7 +133,7 @@ def _read(reader: ColumnReader, rows: Rows, known: Mapping[str, Biomarker], data
         return np.array([*locate(folder, texts.tolist()), None], dtype=object)[place]
     if name in ("interval", "visit"):
         return _visit_times(reader)
-    if reader.column.scale or any(map(reader.stated_unit, reader.places)):
+    if reader.column.scale or any(reader.stated_unit(place, known[name].unit) for place in reader.places):
         rows.stated.add(name)
     if reader.column.scale:
         rows.scaled.add(name)
@@ -141,7 +141,7 @@ def _read(reader: ColumnReader, rows: Rows, known: Mapping[str, Biomarker], data
 
 
 def _visit_times(reader: ColumnReader) -> Array:
-    if reader.name == "interval" and not (reader.column.unit or any(map(reader.stated_unit, reader.places))):
+    if reader.name == "interval" and not all(reader.stated_unit(place, "days") for place in reader.places or [None]):
         reader.fail(f"the unit of '{reader.title}' is never guessed; add `unit = \"years\"`, or months, weeks or days")
     unit = "days" if reader.name == "interval" else "visits"
     times = reader.numbers(Biomarker(unit=unit, category="time", high=LONGEST))
@@ -152,19 +152,19 @@ def _visit_times(reader: ColumnReader) -> Array:
 
 def _patient_ids(reader: ColumnReader, texts: pd.Series) -> pd.Series:
     """Ids are text, and keep their leading zeros. What a spreadsheet adds to them is taken off."""
-    if texts.str.fullmatch(r"[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]+").any():
-        reader.fail(f"a spreadsheet has rounded ids in '{reader.title}' (1.2E+11); export that column as text")
     if texts.str.len().max() > limits.ID_LENGTH:
         reader.fail(f"a cell of '{reader.title}' is over the limit of {limits.ID_LENGTH} characters for an id")
-    dressed = r"""^(?:([0-9]+)[.,]0|'([0-9]+)|="(.+)")$"""
-    if texts.str.fullmatch(dressed).any():
-        texts = texts.str.replace(dressed, r"\1\2\3", regex=True)
-    return texts
+    if texts.str.isalnum().all():
+        return texts
+    if texts.str.fullmatch(r"[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]+").any():
+        reader.fail(f"a spreadsheet has rounded ids in '{reader.title}' (1.2E+11); export that column as text")
+    return texts.str.replace(r"""^(?:([0-9]+)[.,]0|'([0-9]+)|="(.+)")$""", r"\1\2\3", regex=True)
 
 
 def _one_spelling(place: Array, texts: pd.Series) -> tuple[Array, pd.Series]:
     """Texts that differ only in letter case are one, spelled as it is first met."""
-    same, distinct = pd.factorize(texts.str.lower())
-    if len(distinct) == len(texts):
+    lower = texts.str.lower()
+    if lower.equals(texts):
         return place, texts
+    same = pd.factorize(lower)[0]
     return np.append(same, -1)[place], texts[~pd.Series(same).duplicated()]

@@ -23,11 +23,10 @@ _ORIGINS = ("column", "first", "mean", "points", "value")
 _ANY_ROLE = {"column", "first", "value", "right", "left", "missing", "pattern"}
 _FURTHER_KEYS = {
     "patient": ("prefix",),
-    "visit": (),
-    **dict.fromkeys(("eye", "sex", *LABELS), ("values",)),
+    **dict.fromkeys(("eye", "sex", "visit", *LABELS), ("values",)),
     **dict.fromkeys(("date", "birth_date"), ("order",)),
     **dict.fromkeys(IMAGES, ("folder", "device")),
-    "interval": ("unit",),
+    "interval": ("unit", "values"),
     "device": ("of",),
 }
 _BIOMARKER_KEYS = ("mean", "points", "blind_spot", "mirrored", "values", "scale", "unit", "device")

@@ -16,7 +16,7 @@ from glaucofed_clients.ingest.source import Source
 from glaucofed_clients.records import VIEWS
 from glaucofed_clients.store import Store, patients, writing
 from glaucofed_clients.store.identities import Identities
-from glaucofed_clients.store.parts import OWN_FIELDS, Axis, Parts, Reach, present
+from glaucofed_clients.store.parts import KEY, OWN_FIELDS, Axis, Parts, Reach, present
 from glaucofed_clients.store.writing import OF_SOURCE
 from glaucofed_common.messages import Array
 
@@ -76,15 +76,15 @@ def share_splits(
         )
         findings.append(Finding("duplicate", "row", message + _left_out(numbers[apart])))
     for role in roles:
-        names, held, seen = parts.fields[role], holders[role], set()
+        names, held, seen = parts.fields[role], holders[role], dict[str, tuple[int, ...]]()
         repeats, foreign, apart = [], 0, []
         for row in np.flatnonzero(present(names)):
             name, first = names[row], held.setdefault(names[row], owner[row])
-            if name in seen or first != owner[row]:
+            visit = tuple(getattr(parts, key)[row] for key in KEY)
+            if seen.setdefault(name, visit) != visit or first != owner[row]:
                 repeats.append(row)
                 foreign += first != owner[row]
                 apart += [] if kin.join(first, owner[row]) else [row]
-            seen.add(name)
         names[apart] = None
         if repeats:
             message = (
@@ -129,7 +129,7 @@ def loose_ends(db: sqlite3.Connection, source: int, stamp: int, parts: Parts) ->
         query = f"SELECT count(*) FROM parts WHERE {OF_SOURCE} AND stamp < ? AND axis = {Axis.UNDATED:d}"
         if earlier := db.execute(query, (source, stamp)).fetchone()[0]:
             notes.append(
-                f"{earlier:,} undated rows from an earlier import of this source are not in this file, and stay. "
+                f"Undated rows of an earlier import of this source that this file lacks stay stored ({earlier:,}). "
                 "If this file corrects them, import it with --replace."
             )
     if set(parts.fields) <= set(OWN_FIELDS) and (parts.reach == Reach.SHARED).all():
@@ -137,5 +137,8 @@ def loose_ends(db: sqlite3.Connection, source: int, stamp: int, parts: Parts) ->
             SELECT 1 FROM parts WHERE patient = label.patient AND reach = {Reach.OWN:d} AND label.eye IN (0, eye)
             AND (label.axis = {Axis.UNDATED:d} OR (axis = label.axis AND visit = label.visit)))"""
         if waiting := db.execute(query, (source, stamp)).fetchone()[0]:
-            notes.append(f"{waiting:,} rows fit no examination by patient, eye and visit. They count once one arrives.")
+            notes.append(
+                f"Some rows ({waiting:,}) fit no examination by patient, eye and visit, and count once one arrives. "
+                "If it is stored already, compare the ids' leading zeros, or leave `date` or `eye` unmapped."
+            )
     return notes

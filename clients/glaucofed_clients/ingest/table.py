@@ -1,8 +1,10 @@
 """A table as text, whatever file it came from."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,10 +16,10 @@ from glaucofed_common.errors import InputError
 from glaucofed_common.messages import Array
 
 Choose = Callable[[Header], Sequence[int]]  # the columns to keep
-FOOTER_ROWS = 10
-_FOOTER = (
+_SUMMARY = re.compile(
     r"(?:(?:grand )?totals?|sum|mean|average|median|count|min|max|sd|std):?"
-    r"|(?:total|notes?|source|exported|generated|printed)[: ].*|#+ .*|`+"
+    r"|(?:total|notes?|source|exported|generated|printed)[: ].*|n ?=.*|#+ .*|`+",
+    re.IGNORECASE,
 )
 
 
@@ -47,17 +49,29 @@ class Table:
         """The file of a row, counted from 0."""
         return str(self.files[row] if self.files else self.path)
 
+    def without_summary(self, keys: Collection[int]) -> Self:
+        """Less the last rows that start with a word such as "Total", and have no other cell in the columns `keys`."""
+        count = len(self)
+        while count > 1:
+            filled = [place for place in sorted(self.cells) if self.cells[place][count - 1].is_valid]
+            word = self.cells[filled[0]][count - 1].as_py() if filled else ""
+            if not _SUMMARY.fullmatch(word) or any(place in keys for place in filled[1:]):
+                break
+            count -= 1
+        cells = {place: column[:count] for place, column in self.cells.items()}
+        return replace(self, cells=cells, positions=self.positions[:count])
 
-def text_batch(rows: Sequence[Sequence[str]], width: int) -> pa.RecordBatch:
-    """Rows as columns. Short rows are filled up."""
-    columns = [
-        pa.array([row[place] if place < len(row) else "" for row in rows], pa.string()) for place in range(width)
-    ]
-    return pa.record_batch(columns, names=[str(place) for place in range(width)])
+    def with_blank_rows(self, files: Sequence[Path]) -> Self:
+        """A table of documents, with an empty row more for each of `files`."""
+        cells = {
+            place: pa.chunked_array([*column.chunks, pa.nulls(len(files), column.type)])
+            for place, column in self.cells.items()
+        }
+        return replace(self, cells=cells, positions=np.arange(len(self) + len(files)), files=[*self.files, *files])
 
 
 def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places: Sequence[int]) -> Table:
-    """The chosen columns, less the rows that are blank, repeat the header, or sum up at the end."""
+    """The chosen columns, less the rows that are blank or repeat the header."""
     kept, masks, places = [], [], list(dict.fromkeys([0, *places]))
     for batch in batches:
         columns = {place: _stripped(batch.column(place)) for place in places}
@@ -73,9 +87,7 @@ def gather(path: Path, header: Header, batches: Iterable[pa.RecordBatch], places
     if not len(positions):
         raise InputError(f"{path}: there are no rows below the header")
     chunks = {place: pa.chunked_array([batch.pop(place) for batch in kept]) for place in places}
-    last = pd.Series(chunks[0][-FOOTER_ROWS:].to_pylist(), dtype="str")
-    count = max(1, len(positions) - int(last.str.fullmatch(_FOOTER, case=False)[::-1].cummin().sum()))
-    return Table(path, header, {place: column[:count] for place, column in chunks.items()}, positions[:count])
+    return Table(path, header, chunks, positions)
 
 
 def _stripped(column: pa.Array) -> pa.Array:

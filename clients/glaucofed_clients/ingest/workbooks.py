@@ -15,7 +15,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Shee
 from glaucofed_clients.ingest import limits
 from glaucofed_clients.ingest.headers import Header, Score, find_header
 from glaucofed_clients.ingest.source import Source
-from glaucofed_clients.ingest.table import Choose, Table, gather, text_batch
+from glaucofed_clients.ingest.table import Choose, Table, gather
 from glaucofed_common.errors import InputError, suggest
 
 SUFFIXES = (".xlsx", ".xlsm", ".xls")
@@ -108,5 +108,6 @@ def _batches(sheet: CalamineSheet, header: Header) -> Iterator[pa.RecordBatch]:
             for row in rows[first - top + 1 : last - top + 1]:
                 row[column - left] = rows[first - top][column - left]
     below = itertools.islice(rows, header.start, None)
-    while batch := [list(map(_text, row)) for row in itertools.islice(below, 20_000)]:
-        yield text_batch(batch, len(header.names))
+    while batch := list(itertools.islice(below, 20_000)):
+        columns = [pa.array(map(_text, column), pa.string()) for column in zip(*batch, strict=True)]
+        yield pa.record_batch(columns, names=[str(place) for place in range(len(columns))])
