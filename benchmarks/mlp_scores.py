@@ -97,7 +97,7 @@ def ten(*names: str, draws: int = 20) -> dict:
 def _ten_scores(own, shared, few: DataFrame, rest: DataFrame) -> dict:
     inputs = [column for column in few if column in CATALOGUE and few[column].notna().any()]
     alone = fit_model(own.card.task, few.assign(draw=factorize(few["patient"])[0]), inputs)
-    baseline = make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression()).fit(few[inputs], few["label"])
+    baseline = _regression().fit(few[inputs], few["label"])
     return {
         "federated": auc(own, rest),
         "global": auc(shared, rest),
@@ -116,13 +116,28 @@ def small(first_seed: str = "0") -> dict:
                 trained = train([table_site(folder, name, table) for name, table in make(seed).items()], seed=seed)
             rows += [{arm: trained.auc(name, arm) for arm in ARMS} for name in trained.results]
         scores[kind] = DataFrame(rows).mean().round(3).to_dict()
+    scores["cohort"]["ceiling"] = _ceiling(range(int(first_seed), int(first_seed) + 5))
     return scores
 
 
-def _cohorts(seed: int) -> dict[str, DataFrame]:
+def _ceiling(seeds) -> float:
+    """The same patients, scored by a regression on 5,000 others of their own hospital."""
+    aucs, tested = [], [_cohorts(seed) for seed in seeds]
+    for name, many in _cohorts(10_000, 5000).items():
+        inputs = [column for column in many if column in CATALOGUE]
+        model = _regression().fit(many[inputs], many["label"])
+        aucs += [roc_auc_score(few[name]["label"], model.decision_function(few[name][inputs])) for few in tested]
+    return round(float(np.mean(aucs)), 3)
+
+
+def _regression():
+    return make_pipeline(SimpleImputer(), StandardScaler(), LogisticRegression())
+
+
+def _cohorts(seed: int, patients: int = 40) -> dict[str, DataFrame]:
     names = [name for name in synthetic.BIOMARKERS if CATALOGUE[name].category != "quality"][:30]
     hospitals = [*synthetic.HOSPITALS.values(), synthetic.Hospital("centre")]
-    return {each.name: synthetic.cohort(40, seed, hospital=each, eyes=1, biomarkers=names) for each in hospitals}
+    return {each.name: synthetic.cohort(patients, seed, hospital=each, eyes=1, biomarkers=names) for each in hospitals}
 
 
 def privacy(*epsilons: str) -> dict:
