@@ -128,7 +128,7 @@ def test_every_number_in_the_alerts(site, patient):
     figures = {
         "fast": [true.rate("field_md")[0], true.rate("rnfl_average")[0]],
         "slow": [true.rate("field_md")[0]],
-        "pressure": [true.rows["iop"].iloc[-1], IOP_LIMIT],
+        "pressure": [true.rows["iop"].iloc[-1], true.day(-1), IOP_LIMIT],
     }.get(patient, [])
     figures += [true.percent(), 50] if true.percent() >= 50 else []
     figures += [true.day(-1), MONTHS] if patient == "away" else []

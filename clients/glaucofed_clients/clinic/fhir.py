@@ -44,11 +44,11 @@ def risk_entries(site: Site, patient: str | None = None, task: str | None = None
     raised = followup.alerts(eyes, site.section("follow_up", followup.FollowUp), date.today())
     methods = {model.card.task.name: _method(model) for model in models}
     synthetic = {model.card.task.name for model in models if model.card.synthetic}
-    clinic_ids = {patient: site.store.clinic_id(patient) for patient in eyes["patient"].unique()}
-    for eye, flags in zip(eyes.itertuples(), raised.to_numpy(), strict=True):
+    clinic_ids = site.store.clinic_ids(eyes["patient"].tolist())
+    for eye, clinic_id, flags in zip(eyes.itertuples(), clinic_ids, raised.to_numpy(), strict=True):
         notes = [f"Alert: {kind.title}." for kind, flag in zip(followup.ALERTS.values(), flags, strict=True) if flag]
         notes += [wording.SYNTHETIC] if eye.task in synthetic else []
-        resource = _assessment(site, eye, clinic_ids[eye.patient], methods.get(eye.task), notes)
+        resource = _assessment(site, eye, clinic_id, methods.get(eye.task), notes)
         yield json.dumps({"fullUrl": f"urn:uuid:{resource['id']}", "resource": resource}, allow_nan=False)
 
 

@@ -6,13 +6,14 @@ from http import HTTPStatus
 from typing import Annotated, Literal
 from urllib.parse import parse_qsl
 
+import pandas as pd
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from glaucofed_clients.clinic import followup, pictures, wording
 from glaucofed_clients.clinic.answers import answer
 from glaucofed_clients.clinic.facts import eye_facts
-from glaucofed_clients.clinic.plots import trend_charts
+from glaucofed_clients.clinic.plots import trend_charts, trend_table
 from glaucofed_clients.clinic.record import stored_record
 from glaucofed_clients.clinic.risks import site_models
 from glaucofed_clients.clinic.understanding import understand
@@ -69,13 +70,14 @@ class ClinicPage:
         pages = max(1, -(-len(order) // ROWS))
         page = min(page, pages)
         shown = order[(page - 1) * ROWS : page * ROWS]
-        rows = [
-            row | {"name": self.site.store.clinic_id(row["patient"]), "alerts": raised.columns[flags]}
-            for row, flags in zip(eyes.iloc[shown].to_dict("records"), raised.to_numpy()[shown], strict=True)
-        ]
+        listed = eyes.iloc[shown]
+        rows = listed.assign(
+            name=pd.Series(self.site.store.clinic_ids(listed["patient"].tolist()), listed.index, dtype=object),
+            alerts=[[name for name in raised if flags[name]] for flags in raised.iloc[shown].to_dict("records")],
+        )
         return self._show(
             "eyes.html",
-            rows=rows,
+            rows=rows.to_dict("records"),
             total=len(eyes),
             found=len(order),
             counts=raised.sum().to_dict(),
@@ -97,6 +99,7 @@ class ClinicPage:
             eye=eye,
             sides=record.exams["eye"].fillna(followup.UNKNOWN).unique(),
             charts=trend_charts(eye),
+            trend_table=trend_table(eye),
             graph=pictures.decision_graph(record, eye),
             views=pictures.views(record, eye),
             question=question,

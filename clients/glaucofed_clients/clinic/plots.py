@@ -1,4 +1,4 @@
-"""The charts of an eye's page."""
+"""The charts of an eye's page, and their readings as a table."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
@@ -15,18 +15,30 @@ from glaucofed_common.web.charts import Line
 EPOCH = 1970  # dated series count years from its start
 LEAST_SPAN = {"field_md": 6, "field_mean_sensitivity": 6, "rnfl_average": 20, "iop": 12}  # so that noise looks small
 GREY = 2
+SHOWN = (*COURSES, "iop")
 
 
 def trend_charts(eye: EyeFacts) -> dict[str, Markup]:
     """By biomarker, for those that are followed and were read more than once in a series."""
     shown = {}
-    for name in [name for name in (*COURSES, "iop") if name in eye.readings]:
+    for name in [name for name in SHOWN if name in eye.readings]:
         last = eye.readings[name][-1]
         series = [reading for reading in eye.readings[name] if reading.series == last.series]
         readings = eye.trends[name].readings if name in eye.trends else series
         if len(readings) > 1:
             shown[name] = readings
     return {name: _trend_chart(eye, name, readings, wide=len(shown) <= 2) for name, readings in shown.items()}
+
+
+def trend_table(eye: EyeFacts) -> tuple[list[str], list[list[str | None]]]:
+    """A header, and a row per examination, newest first."""
+    columns = {
+        wording.title(eye, name): {held.exam: wording.amount(eye, name, held.value) for held in eye.readings[name]}
+        for name in SHOWN
+        if name in eye.readings
+    }
+    rows = [[visit.when, *(column.get(visit.exam) for column in columns.values())] for visit in reversed(eye.visits)]
+    return ["Examination", *columns], rows
 
 
 def _trend_chart(eye: EyeFacts, name: str, readings: Sequence[Reading], *, wide: bool) -> Markup:

@@ -61,7 +61,7 @@ def given_record(site: Site, visits: Sequence[Measurement], task: str | None) ->
     with tempfile.TemporaryDirectory(dir=site.cache) as folder:
         store = Store(Path(folder), "")
         try:
-            store.put_derived(pd.DataFrame(), {name: known[name] for name in names})
+            store.declare({name: known[name] for name in names})
             rejected = store.put_measurements(visits, site.section("reliability", Reliability))
             exams, devices = store.exams(), store.devices()
         finally:

@@ -21,7 +21,7 @@ from glaucofed_common.settings.unet import IMAGE_KINDS
 NO_MODEL = "this site has no model yet"
 VESSELS = [name for name, known in CATALOGUE.items() if known.category == "vessel"]
 # By node, best informed first.
-SOURCES = {"fusion": "all sources joined", "tabular": "biomarkers", "imaging": "photos", "vessel": "vessels"}
+SOURCES = {"fusion": "all sources together", "tabular": "biomarkers", "imaging": "photos", "vessel": "vessels"}
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from glaucofed_clients.clinic.eye import HORIZON, EyeFacts, Reading
 from glaucofed_clients.clinic.followup import ALERTS, UNKNOWN
 from glaucofed_clients.clinic.forecast import COURSES
-from glaucofed_common.web.pages import counted, number
+from glaucofed_common.web.pages import UNITS, counted, number
 
 LABELS = {1: "Glaucoma", 0: "No glaucoma", None: "No label"}
-UNITS = {"um": "µm", "mm2": "mm²", "mm3": "mm³", "ratio": "", "grade": "", "count": ""}
 SYNTHETIC = "The model learned from synthetic data, so its risks say nothing about a real patient."
 MOST_DRIVERS = 3
 
@@ -99,12 +98,12 @@ def reasons(eye: EyeFacts, names: Sequence[str] = ()) -> list[str]:
         return ["No single biomarker explains this risk; the page shows where the model looked in each photo."]
     sentences = []
     if eye.explained.task != eye.risk.task:
-        sentences.append(f"From {eye.explained.source} alone it is {percent(eye.explained.value)}.")
+        sentences.append(f"From {eye.explained.source} alone the risk is {percent(eye.explained.value)}.")
     chosen = [driver for driver in eye.drivers if not names or driver.biomarker in names]
     for driver in chosen[:MOST_DRIVERS]:
         name, moves = driver.biomarker, "raises" if driver.effect > 0 else "lowers"
         sentences.append(
-            f"{title(eye, name)} of {amount(eye, name, driver.value)} {moves} it: "
+            f"{title(eye, name)} of {amount(eye, name, driver.value)} {moves} the risk: "
             f"at the average of {amount(eye, name, driver.average)} it would be {percent(driver.risk_if_average)}."
         )
     return sentences if chosen else [*sentences, f"{title(eye, names[0])} plays no part in it."]
@@ -178,7 +177,9 @@ def outlook(eye: EyeFacts, name: str) -> list[str]:
 def alert(eye: EyeFacts, kind: str) -> str:
     """The values behind an alert that was raised."""
     if kind == "high_iop" and eye.iop is not None:
-        return f"{amount(eye, 'iop', eye.iop)}, above this site's limit of {amount(eye, 'iop', eye.rules.high_iop)}."
+        taken = next(reading for reading in reversed(eye.readings["iop"]) if reading.value == eye.iop)
+        limit = amount(eye, "iop", eye.rules.high_iop)
+        return f"{amount(eye, 'iop', eye.iop)} {_at(taken.when)}, above this site's limit of {limit}."
     if kind == "high_risk" and eye.risk.value is not None and eye.risk.threshold is not None:
         return f"{percent(eye.risk.value)}, against a threshold of {percent(eye.risk.threshold)}."
     if kind == "overdue":
@@ -217,7 +218,7 @@ def followed(eye: EyeFacts) -> list[str]:
 
 def written_report(eye: EyeFacts) -> list[str]:
     """A few paragraphs."""
-    paragraphs = [risk(eye) + reasons(eye)]
+    paragraphs = [risk(eye), reasons(eye)]
     paragraphs += [trend(eye, name) + (outlook(eye, name) if name in eye.trends else []) for name in followed(eye)]
     paragraphs.append(values(eye, "iop") if "iop" in eye.readings else [])
     paragraphs.append(attendance(eye) + label(eye))

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from glaucofed_clients import exit as gate
 from glaucofed_clients.agent.enrolment import connection, pending
@@ -20,6 +21,7 @@ from glaucofed_common.errors import Failure
 from glaucofed_common.web.pages import render
 from glaucofed_common.web.serving import Listener
 
+OUT, IN, LOCAL = "outbound", "inbound, from the network", "inbound, from this machine only"
 STORED = {
     "store.sqlite": "Measurements, dates, sex, labels, device readings and the privacy ledger, under keyed pseudonyms. "
     "The clinic's ids and quarantined payloads are encrypted. No names or birth dates.",
@@ -39,6 +41,13 @@ STORED = {
 }
 
 
+class Connection(NamedTuple):
+    purpose: str
+    direction: str
+    address: str
+    protection: str
+
+
 @dataclass(frozen=True)
 class Stored:
     name: str
@@ -54,6 +63,7 @@ def review_page(site: Site) -> str:
     except Failure as failure:
         entries, broken = [], str(failure)
     steps = [entry for entry in entries if entry["reply"] == "step" and entry["sums"]]
+    connections = _connections(site)
     return render(
         __package__,
         "review.html",
@@ -61,7 +71,9 @@ def review_page(site: Site) -> str:
         policy=policy,
         version=__version__,
         written=f"{datetime.now(UTC):%F %H:%M} UTC",
-        connections=_connections(site),
+        connections=connections,
+        enrolled=any(row.direction == OUT for row in connections),
+        open_ports=sum(row.direction == IN for row in connections),
         holdings=gate.describe(site, masker.signing_key, private=policy.privacy is not None),
         kept_back=sorted(set(site.store.exams().columns) & set(site.store.biomarkers()) - set(site.exams().columns)),
         peers=masker.known_peers(),
@@ -74,27 +86,28 @@ def review_page(site: Site) -> str:
     )
 
 
-def _connections(site: Site) -> list[tuple[str, str, str, str]]:
-    """Purpose, direction, address and protection of each connection that `site start` makes or accepts."""
+def _connections(site: Site) -> list[Connection]:
+    """Each one that `site start` makes or accepts."""
     rows = []
     if link := connection(site) or pending(site):
         protection = "TLS, against the authority pinned at enrolment; the site signs each request with its node key"
-        rows.append(("Training", "outbound", link.server.address, protection))
+        rows.append(Connection("Training", OUT, link.server.address, protection))
     broker, devices = broker_settings(site), len(read_registry(site).active())
-    host = "all interfaces" if broker.hosts else "127.0.0.1"
+    host, direction = ("all interfaces", IN) if broker.hosts else ("127.0.0.1", LOCAL)
     protection = (
         "TLS; a password and an access list per device"
         if broker.broker == "mosquitto"
-        else "No TLS; one password for all devices, so for trials on this machine only"
+        else "No TLS; one password for all devices, so for trials only"
     )
-    rows.append((f"Devices ({devices}), {broker.broker} broker", "inbound", f"{host}, port {broker.port}", protection))
+    purpose = f"Devices ({devices}), {broker.broker} broker"
+    rows.append(Connection(purpose, direction, f"{host}, port {broker.port}", protection))
     for section, purpose, usual in ("clinic", "Clinic page", PAGE_PORT), ("grpc", "Predict and Explain", GRPC_PORT):
         listener = site.section(section, Listener)
         port = listener.port or (f"{usual}, or a free one" if listener.port is None else "chosen at start")
-        protection = "TLS and a token" if listener.certificate else "A token; loopback only"
-        rows.append((purpose, "inbound", f"{listener.host}, port {port}", protection))
+        protection = "TLS and a token" if listener.certificate else "A token"
+        rows.append(Connection(purpose, LOCAL if listener.local else IN, f"{listener.host}, port {port}", protection))
     metrics = site.section("agent", AgentSettings).metrics_port or "chosen at start"
-    rows.append(("Metrics", "inbound", f"127.0.0.1, port {metrics}", "Loopback only; counts, and no patient data"))
+    rows.append(Connection("Metrics", LOCAL, f"127.0.0.1, port {metrics}", "None; counts, and no patient data"))
     return rows
 
 

@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from typing import Any, Literal
 
 import matplotlib
 from markupsafe import Markup
@@ -16,7 +17,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
 INK, MUTED, GRID = "#17232e", "#566573", "#e6eaee"
 COLOURS = ("#0b6aa2", "#c8570a", "#5c6873", "#13855f", "#9b4f96", "#9a7b00", "#17232e")
@@ -72,20 +73,45 @@ class Interval:
     style: int = 0
 
 
+@cache
+def _blank(grid: Literal["x", "y"]) -> Axes:
+    """Kept from chart to chart: making axes and their ticks takes longer than drawing them."""
+    axes = Figure().add_axes((0, 0, 1, 1))
+    axes.grid(axis=grid)
+    axes.set_title("", y=1)  # a fixed place spares measuring every tick
+    if grid == "x":
+        axes.spines["left"].set_visible(False)
+        axes.tick_params("y", labelcolor=INK)
+    return axes
+
+
 @contextmanager
-def canvas(width: float, height: float, margins: tuple[float, float, float, float]) -> Iterator[Axes]:
+def _canvas(grid: Literal["x", "y"], width: float, height: float, margins: Sequence[float]) -> Iterator[Axes]:
     """Axes with left, bottom, right and top margins, in points. A fixed layout is drawn in a third of the time."""
     left, bottom, right, top = margins
+    inner = width - left - right, height - bottom - top
     with _DRAWING, matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the viewer's fonts draw the text, not ours
-        figure = Figure((width / 72, height / 72))
-        yield figure.add_axes((left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height))
+        axes = _blank(grid)
+        for drawn in *axes.lines, *axes.collections, *axes.patches, *axes.figure.legends:
+            drawn.remove()
+        axes.relim()
+        axes.autoscale()
+        _figure(axes).set_size_inches(width / 72, height / 72)
+        axes.set_position((left / width, bottom / height, inner[0] / width, inner[1] / height))
+        axes.xaxis.set_label_coords(0.5, -19 / inner[1])
+        axes.yaxis.set_label_coords(-32 / inner[0], 0.5)
+        yield axes
 
 
-def svg(axes: Axes, title: str) -> Markup:
+def _figure(axes: Axes) -> Figure:
+    assert isinstance(axes.figure, Figure)
+    return axes.figure
+
+
+def _svg(axes: Axes, title: str) -> Markup:
     """The finished chart. `title` is read out in its place."""
-    figure, text = axes.figure, io.StringIO()
-    assert isinstance(figure, Figure)
+    figure, text = _figure(axes), io.StringIO()
     unsigned = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     FigureCanvasSVG(figure).print_svg(text, metadata=unsigned)  # type: ignore[no-untyped-call]
     body = re.sub(r'<g id="[^"]*"', "<g", text.getvalue().partition("<svg ")[2])
@@ -136,7 +162,7 @@ def lines(
     """Lines and points. `square` shows 0 to 1 on both axes, with the diagonal. The y axis spans at least `y_span`."""
     width = WIDE if wide else NARROW
     columns, legend = _legend_shape(list(dict.fromkeys(line.name for line in series if line.name)), width)
-    with canvas(width, legend + (190 if square else 140), (44, 32 if x_label else 18, 14, legend + 6)) as axes:
+    with _canvas("y", width, legend + (190 if square else 140), (44, 32 if x_label else 18, 14, legend + 6)) as axes:
         handles: dict[str, Artist] = {}
         for place, line in enumerate(series):
             style = (place if line.style is None else line.style) % len(COLOURS)
@@ -163,12 +189,12 @@ def lines(
             axes.set_ylim((low + high - y_span) / 2, (low + high + y_span) / 2)
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10], integer=not square))
         axes.yaxis.set_major_locator(MaxNLocator(6 if square else 5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(ScalarFormatter())
         if x_ticks:
             axes.set_xticks(list(x_ticks), list(x_ticks.values()))
-        axes.grid(axis="y")
-        _label(axes, x_label, y_label)
+        axes.set(xlabel=printable(x_label), ylabel=printable(y_label))
         _legend(axes, handles, columns)
-        return svg(axes, title)
+        return _svg(axes, title)
 
 
 def intervals(title: str, rows: Sequence[Interval], x_label: str, *, reference: float | None = None) -> Markup:
@@ -182,7 +208,7 @@ def intervals(title: str, rows: Sequence[Interval], x_label: str, *, reference: 
     labels = [printable(label, 32) for label in groups]
     columns, legend = _legend_shape(list(dict.fromkeys(row.name for row in rows if row.name)), WIDE)
     left = max(map(len, labels), default=0) * CHARACTER + 14
-    with canvas(WIDE, legend + 40 + 9 * (place + 1), (left, 32, 16, legend + 6)) as axes:
+    with _canvas("x", WIDE, legend + 40 + 9 * (place + 1), (left, 32, 16, legend + 6)) as axes:
         handles: dict[str, Artist] = {}
         for row, place in zip(rows, places, strict=True):
             colour, mark = COLOURS[row.style % len(COLOURS)], MARKS[row.style % len(MARKS)]
@@ -195,20 +221,9 @@ def intervals(title: str, rows: Sequence[Interval], x_label: str, *, reference: 
             axes.axhspan(group[0] - 0.95, group[-1] + 0.95, color="#f4f6f8", linewidth=0, zorder=0)
         if reference is not None:
             axes.axvline(reference, color=INK, linewidth=0.8)
-        axes.set_yticks([sum(group) / len(group) for group in groups.values()], labels, color=INK)
+        axes.set_yticks([sum(group) / len(group) for group in groups.values()], labels)
         axes.set_ylim(place + 1, 0.9)
         axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-        axes.spines["left"].set_visible(False)
-        axes.grid(axis="x")
-        _label(axes, x_label, "")
+        axes.set_xlabel(printable(x_label))
         _legend(axes, handles, columns)
-        return svg(axes, title)
-
-
-def _label(axes: Axes, x_label: str, y_label: str) -> None:
-    """Labels and title at fixed places, which spares measuring every tick."""
-    width, height = (pixels * 72 / axes.figure.dpi for pixels in axes.bbox.size)
-    axes.set(xlabel=printable(x_label), ylabel=printable(y_label))
-    axes.xaxis.set_label_coords(0.5, -19 / height)
-    axes.yaxis.set_label_coords(-32 / width, 0.5)
-    axes.set_title("", y=1)
+        return _svg(axes, title)

@@ -8,13 +8,15 @@ from markupsafe import Markup
 
 # No script runs, and nothing is loaded from another host.
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src 'self' data:; form-action 'self'"
+UNITS = {"um": "µm", "mm2": "mm²", "mm3": "mm³", "ratio": "", "grade": "", "count": ""}  # as they are shown
 
 
-def number(value: float | None, digits: int = 2, sign: bool = False) -> str:
-    """A number for reading, with a true minus; a dash where there is none."""
+def number(value: float | None, digits: int | None = 2, sign: bool = False) -> str:
+    """A number for reading, with a true minus; a dash where there is none. Without `digits`, no zeros are added."""
     if value is None or value != value:
         return "\N{EN DASH}"
-    return f"{value:{'+' if sign else ''}z,.{digits}f}".replace("-", "\N{MINUS SIGN}")
+    shape = "g" if digits is None else f".{digits}f"
+    return f"{value:{'+' if sign else ''}z,{shape}}".replace("-", "\N{MINUS SIGN}")
 
 
 def counted(count: int, noun: str) -> str:

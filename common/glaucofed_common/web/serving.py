@@ -50,9 +50,16 @@ class Listener(Strict):
     def _encrypted_off_loopback(self) -> Self:
         if (self.certificate is None) != (self.key is None):
             raise ValueError("TLS needs both `certificate` and `key`")
-        if not self.certificate and not _is_loopback(self.host):
+        if not self.certificate and not self.local:
             raise ValueError(f"host: {self.host!r} is not loopback, so it needs TLS; set `certificate` and `key`")
         return self
+
+    @property
+    def local(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     def within(self, folder: Path) -> Self:
         """The same, with the certificate and key taken relative to `folder`, and checked."""
@@ -69,13 +76,6 @@ class Listener(Strict):
         """Where a client reaches this listener, as HOST:PORT."""
         host = socket.gethostname() if self.host in ("0.0.0.0", "::") else self.host
         return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def load_token(path: Path) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from glaucofed.cli.research import check_out
 from glaucofed.cli.site import Folder, Json
 from glaucofed_common.files import write_file
 
@@ -64,6 +65,8 @@ def review(
     from glaucofed_clients.review.page import review_page
     from glaucofed_clients.site import Site
 
-    page = out or folder / "review.html"
-    write_file(page, review_page(Site.open(folder)))
-    print(f"Review: {page}")
+    page = review_page(Site.open(folder))
+    if out:
+        check_out(out, "".join(page.partition("<title>Security review")[:2]), "an earlier review")
+    write_file(out := out or folder / "review.html", page)
+    print(f"Review: {out}")

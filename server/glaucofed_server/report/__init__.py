@@ -83,7 +83,7 @@ def _sections(run: RunResults) -> list[Section]:
         Section(
             "relations",
             "Relations between biomarkers",
-            "What helps the model to predict what. A link is an association, not a cause.",
+            "What helps the model to predict what.",
             each(studies.relations),
         ),
         Section(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from glaucofed_common.results import Figure
 from glaucofed_common.web import charts
 from glaucofed_common.web.pages import number
-from glaucofed_server.report.parts import Block, Cell, Chart, Table, title
+from glaucofed_server.report.parts import Block, Cell, Chart, Table, telling_digits, title, with_interval
 from glaucofed_server.report.reading import ARMS, TaskResults
 
 
@@ -22,6 +22,7 @@ class Answer:
     """For one task."""
 
     metric: str
+    gains: dict[str, str]  # per site, for the overview: the gain over alone, where it has a value
     joining: dict[str, Verdict]  # per site: federated against alone
     baseline: dict[str, Verdict]
     block: Block
@@ -33,9 +34,7 @@ def judge(gain: Figure | None, metric: str, other: str) -> Verdict:
         return Verdict("Not compared", "plain", f"There is no paired comparison with {other}.")
     if gain.value is None or gain.low is None or gain.high is None:
         return Verdict("No figure", "plain", f"No comparison with {other} ({gain.reason or 'it has no interval'}).")
-    nearest = min(abs(gain.low), abs(gain.high))
-    digits = next((digits for digits in (3, 4, 5) if nearest == 0 or round(nearest, digits)), 6)
-    size, low, high = (number(abs(part), digits) for part in (gain.value, gain.low, gain.high))
+    size, low, high = (number(abs(part), telling_digits(gain)) for part in (gain.value, gain.low, gain.high))
     if gain.low > 0:
         return Verdict("Helped", "good", f"{metric} is {size} higher than {other} (by {low} to {high}).")
     if gain.high < 0:
@@ -87,7 +86,11 @@ def answer(name: str, task: TaskResults) -> Answer | None:
     if gains:
         caption, axis = "Gain of the federated model", f"Difference in {metric}; right of the line favours federated"
         drawn.append(Chart(f"{name}.gains", caption, charts.intervals(caption, gains, axis, reference=0)))
-    return Answer(metric, joining, baseline, Block(name, drawn, [table]))
+    over_alone = {site: task.figure(site, "gain", "alone") for site in task.sites}
+    shown = {
+        site: with_interval(gain, sign=True) for site, gain in over_alone.items() if gain and gain.value is not None
+    }
+    return Answer(metric, shown, joining, baseline, Block(name, drawn, [table]))
 
 
 def _gain(task: TaskResults, site: str, arm: str) -> Figure | None:

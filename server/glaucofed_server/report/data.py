@@ -1,6 +1,7 @@
 """The sections on who took part, and what their data held."""
 
 from glaucofed_common.catalogue import CATALOGUE
+from glaucofed_common.web.pages import UNITS
 from glaucofed_server.report.parts import Block, Cell, Table, title
 from glaucofed_server.report.reading import RunResults, TaskResults
 
@@ -17,16 +18,18 @@ FLOW = {
 def biomarker_title(name: str, *, unit: bool = False) -> str:
     if name not in CATALOGUE:
         return name
-    return (CATALOGUE[name].title or name) + (f" ({CATALOGUE[name].unit})" if unit else "")
+    known = CATALOGUE[name]
+    shown = unit and UNITS.get(known.unit, known.unit)
+    return (known.title or name) + (f" ({shown})" if shown else "")
 
 
 def flow(run: RunResults) -> Block:
-    rows: list[list[Cell]] = [
-        [name, site, *figures]
-        for name, task in run.tasks.items()
-        for site in task.sites
-        if any(figures := [task.figure(site, "flow", step) for step in FLOW])
-    ]
+    """Tasks with the same counts share their rows."""
+    shared: dict[tuple[tuple[Cell, ...], ...], list[str]] = {}
+    for name, task in run.tasks.items():
+        counts = ((site, *(task.figure(site, "flow", step) for step in FLOW)) for site in task.sites)
+        shared.setdefault(tuple(row for row in counts if any(row[1:])), []).append(name)
+    rows: list[list[Cell]] = [[", ".join(names), *row] for counts, names in shared.items() for row in counts]
     return Block(tables=[Table("flow", "Patient flow", ["Task", "Hospital", *FLOW.values()], rows, digits=0)])
 
 
@@ -43,10 +46,10 @@ def cohorts(run: RunResults) -> Block:
             for biomarker in task.names("cohort")
         )
         shared.setdefault((header, rows), []).append(name)
-    note = "Over examinations."
+    note = "Over examinations, to three significant digits."
     return Block(
         tables=[
-            Table(f"{names[0]}.cohort", f"Cohort of {', '.join(names)}", header, rows, note, 2, len(rows) > 15)
+            Table(f"{names[0]}.cohort", f"Cohort of {', '.join(names)}", header, rows, note, None, len(rows) > 15)
             for (header, rows), names in shared.items()
         ]
     )
@@ -58,7 +61,9 @@ def findings(run: RunResults) -> Block:
         for site, holding in task.holdings.items():
             for kind, field in holding.findings:
                 found.setdefault((site, kind), {})[biomarker_title(field)] = None
-    rows: list[list[Cell]] = [[site, title(kind), list(fields)] for (site, kind), fields in found.items()]
+    rows: list[list[Cell]] = [
+        [site, title(kind), [field for field in fields if field != "other"]] for (site, kind), fields in found.items()
+    ]
     return Block(
         tables=[Table("findings", "", ["Hospital", "Finding", "Concerns"], rows)],
         notes=[] if rows else ["No hospital reported a finding."],
@@ -86,9 +91,10 @@ def privacy(run: RunResults) -> Block:
     spent: list[list[Cell]] = [
         [name, site, float(epsilon)] for name, task in run.tasks.items() for site, epsilon in task.epsilon.items()
     ]
+    note = "Masks protect a biomarker only where three or more hospitals hold it."
     return Block(
         tables=[
-            Table("masking", "Masking", ["Task", "Sums", "Not hidden among three or more hospitals"], masking),
+            Table("masking", "Masking", ["Task", "Sums", "Biomarkers that masks do not protect"], masking, note),
             Table("epsilon", "Differential privacy", ["After task", "Hospital", "Epsilon spent, in all"], spent),
         ],
         notes=[] if spent else ["No differential privacy was used, so the models carry no formal privacy guarantee."],
@@ -97,8 +103,7 @@ def privacy(run: RunResults) -> Block:
 
 def record(run: RunResults) -> Block:
     tasks: list[list[Cell]] = [
-        [name, f"{task.model} on the {task.node} node", task.status, task.rounds, task.seconds, task.hash]
-        for name, task in run.tasks.items()
+        [name, task.title, task.status, task.rounds, task.seconds, task.hash] for name, task in run.tasks.items()
     ]
     header = ["Task", "Model", "Status", "Rounds", "Seconds", "SHA-256 of the global weights"]
     return Block(

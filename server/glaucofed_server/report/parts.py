@@ -19,13 +19,30 @@ TITLES = {
     "sensitivity_at_95": "Sensitivity at 95% specificity",
     "global": "Global, unadapted",
     "plain": "Without preference",
+    "mlp": "MLP",
+    "tri_lstm": "TRI-LSTM",
+    "cnn_lstm": "CNN-LSTM",
+    "unet": "U-Net",
     "p": "p",
 }
 
 
 def title(name: str) -> str:
-    """The name of an arm or a metric, for reading."""
+    """The name of a model, an arm or a metric, for reading."""
     return TITLES.get(name, name.replace("_", " ").capitalize())
+
+
+def telling_digits(figure: Figure) -> int:
+    """Three decimals, or as many as show on which side of zero each end of the interval lies."""
+    nearest = min(abs(figure.low or 0), abs(figure.high or 0))
+    return next((digits for digits in (3, 4, 5) if nearest == 0 or round(nearest, digits)), 6)
+
+
+def with_interval(figure: Figure, digits: int | None = 3, *, sign: bool = False) -> str:
+    if figure.low is None:
+        return number(figure.value, digits, sign)
+    value, low, high = (number(part, telling_digits(figure), sign) for part in (figure.value, figure.low, figure.high))
+    return Markup('{}<small class="nowrap">{} to {}</small>').format(value, low, high)
 
 
 @dataclass(frozen=True)
@@ -35,7 +52,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
-    digits: int = 3
+    digits: int | None = 3  # None: as many as a number has
     folded: bool = False
     most: int | None = None  # rows in the page; the file has all
 
@@ -61,10 +78,7 @@ class Table:
             return number(cell, 0 if isinstance(cell, int) else self.digits)
         if cell.value is None and cell.reason:
             return Markup("n/a<sup>{}</sup>").format(reasons.index(cell.reason) + 1)
-        value, low, high = (number(part, self.digits) for part in (cell.value, cell.low, cell.high))
-        return (
-            value if cell.low is None else Markup('{}<small class="nowrap">{} to {}</small>').format(value, low, high)
-        )
+        return with_interval(cell, self.digits)
 
     def csv(self) -> str:
         """A column of figures becomes several, so that every number has a cell of its own."""

@@ -10,16 +10,14 @@ from glaucofed_common.config import Name
 from glaucofed_common.graph import Graph
 from glaucofed_common.preferences import Preference
 from glaucofed_common.results import Curve, Figure
+from glaucofed_server.report.parts import title
+from glaucofed_server.results import HEADLINES
 
 ARMS = ("federated", "alone", "baseline", "pooled")
 GROUPS = ("gain", "curves", "subgroups", "flow", "cohort", "sets", "preferences")  # below a site; not arms
-HEADLINES = ("auc", "dice")
 
 
 class Holding(BaseModel):
-    kinds: list[str] = Field(default_factory=list)
-    biomarkers: list[str] = Field(default_factory=list)
-    patients: int | None = None
     findings: list[tuple[str, str]] = Field(default_factory=list)
 
 
@@ -36,7 +34,6 @@ class TaskResults(BaseModel):
     hash: str | None = None
     seconds: float | None = None
     rounds: int | None = None
-    threshold: float | None = None
     history: list[dict[str, Any]] = Field(default_factory=list)
     problems: list[dict[str, Any]] = Field(default_factory=list)
     holdings: dict[str, Holding] = Field(default_factory=dict)
@@ -48,6 +45,10 @@ class TaskResults(BaseModel):
     graph_withheld: str | None = None
     comparison: dict[str, Any] | None = None
     sites: dict[Name, dict[str, Any]] = Field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        return f"{title(self.model)}, on the {self.node} node"
 
     @cached_property
     def leaves(self) -> dict[tuple[str, ...], Figure | Curve]:
@@ -79,7 +80,6 @@ class RunResults(BaseModel):
     seed: int
     versions: dict[str, str] = Field(default_factory=dict)
     settings: dict[str, Any] = Field(default_factory=dict)
-    started: str = ""
     finished: str = ""
     tasks: dict[Name, TaskResults]
 

@@ -69,7 +69,7 @@ def _further(name: str, task: TaskResults) -> Table:
 
 
 def learning(tasks: dict[str, TaskResults]) -> Block:
-    drawn = []
+    drawn, wide = [], sum(bool(task.history) for task in tasks.values()) <= 2
     for name, task in tasks.items():
         steps: dict[str, dict[int, float]] = {}
         for place, entry in enumerate(task.history, 1):
@@ -79,6 +79,6 @@ def learning(tasks: dict[str, TaskResults]) -> Block:
             for step, points in steps.items()
         ]
         if lines:
-            chart = charts.lines(f"Training loss of {name}", lines, "Round", "Training loss")
+            chart = charts.lines(f"Training loss of {name}", lines, "Round", "Training loss", wide=wide)
             drawn.append(Chart(f"{name}.learning", name, chart))
     return Block(charts=drawn)

@@ -31,6 +31,8 @@ PAIRS = {
     "verdict": "Verdict",
 }
 EFFECTS = {"cnn_lstm": "Gain in AUC", "unet": "Gain in recall"}  # for other models it is the fall in loss
+STRENGTH = "Strength is how much worse the second is predicted, in nats, when the first is hidden."
+KEPT = "A candidate is kept only if it beats a simpler one by a margin, so the largest effect need not win."
 
 
 def ranking(name: str, task: TaskResults) -> Block:
@@ -74,7 +76,8 @@ def relations(name: str, task: TaskResults) -> Block:
     return Block(
         name,
         [Chart(f"{name}.graph", "", Markup(draw(task.graph)))],
-        [Table(f"{name}.links", "Links between biomarkers", header, links, folded=len(links) > 12)],
+        [Table(f"{name}.links", "Links between biomarkers", header, links, STRENGTH, folded=len(links) > 12)],
+        [task.graph.note],
     )
 
 
@@ -103,7 +106,7 @@ def preferences(name: str, task: TaskResults) -> Block:
     return Block(
         name,
         tables=[
-            _records(f"{name}.preferences", "Candidates, on validation patients", columns, trials),
+            _records(f"{name}.preferences", "Candidates, on validation patients", columns, trials, KEPT),
             Table(f"{name}.trials", "At each hospital", ["Hospital", "Form", effect, "Used there"], local, folded=True),
             Table(f"{name}.effect", "On test patients", ["Hospital", "Gain in AUC over no preference"], tested),
             Table(f"{name}.preference", heading, ["Form", "Subject", "Value"], held, folded=True, most=15),
@@ -112,12 +115,17 @@ def preferences(name: str, task: TaskResults) -> Block:
 
 
 def _records(
-    name: str, heading: str, columns: dict[str, str], records: list[dict[str, Any]], folded: bool = False
+    name: str,
+    heading: str,
+    columns: dict[str, str],
+    records: list[dict[str, Any]],
+    note: str = "",
+    folded: bool = False,
 ) -> Table:
     """A table of those `columns` that any record holds."""
     keys = [key for key in columns if any(key in record for record in records)]
     rows = [[_cell(record.get(key)) for key in keys] for record in records]
-    return Table(name, heading, [columns[key] for key in keys], rows, folded=folded or len(rows) > 15)
+    return Table(name, heading, [columns[key] for key in keys], rows, note, folded=folded or len(rows) > 15)
 
 
 def _cell(value: Any) -> Cell:
