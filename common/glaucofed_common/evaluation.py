@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pandas import DataFrame, Series
+from pandas import DataFrame
 
 from glaucofed_common.bootstrap import OUT_OF_FOLD, OUT_OF_FOLD_AUC, Ranks, Scored, figure, resamples
-from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.messages import Array
 from glaucofed_common.results import Curve, Figure, Results
 
@@ -116,35 +115,7 @@ def evaluate_means(draws: ArrayLike, arms: Mapping[str, ArrayLike], metric: str)
     return results
 
 
-def flow(exams: DataFrame, scored: DataFrame | ArrayLike, label: str = "label") -> Results:
-    """Patient flow and the cohort table. `scored` is the scored rows, or a mask of them.
-
-    A count also tells how many it leaves out, so it stands on the smaller of the two.
-    """
-    rows = scored if isinstance(scored, DataFrame) else exams[np.asarray(scored, bool)]
-    labelled = exams[exams[label].notna()]
-    patients, known, tested = (_count(part["draw"]) for part in (exams, labelled, rows))
-    positive = _count(labelled.loc[labelled[label] == 1, "draw"])
-
-    def count(value: int, behind: int, *wholes: int) -> Figure:
-        return Figure(value=value, patients=min([behind, *(whole - behind for whole in wholes if whole > behind)]))
-
-    results: Results = {
-        "flow/patients": count(patients, patients),
-        "flow/examinations": count(len(exams), patients),
-        "flow/labelled_patients": count(known, known, patients),
-        "flow/positive_patients": count(positive, positive, known, patients),
-        "flow/scored_patients": count(tested, tested, known, patients),
-        "flow/scored_examinations": count(len(rows), tested, known, patients),
-    }
-    for name in [name for name in CATALOGUE if name in exams and exams[name].count() > 1]:
-        behind = _count(exams.loc[exams[name].notna(), "draw"])
-        results[f"cohort/{name}/mean"] = Figure(value=float(f"{exams[name].mean():.3g}"), patients=behind)
-        results[f"cohort/{name}/sd"] = Figure(value=float(f"{exams[name].std():.3g}"), patients=behind)
-    return results
-
-
-def _count(draws: Array | Series) -> int:
+def _count(draws: Array) -> int:
     return len(np.unique(draws))
 
 

@@ -3,7 +3,6 @@
 import json
 import platform
 import statistics
-from collections import defaultdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from glaucofed_server.events import now
 FORMAT = 1
 FILE = "results.json"
 PACKAGES = ("glaucofed", "flwr", "torch", "timm", "numpy", "pandas", "scikit-learn")
+ARMS = ("federated", "alone", "baseline", "pooled")
 HEADLINES = ("auc", "dice")
 
 
@@ -50,11 +50,20 @@ def failure_of(tasks: dict[str, Any]) -> Failure | None:
 
 
 def _means_within_sites(sites: dict[str, Any]) -> dict[str, dict[str, float]]:
-    """Never a pooled figure, which would reward a model for knowing the site."""
-    values = defaultdict(list)
-    for arms in sites.values():
-        for arm, metrics in arms.items():
-            for metric in HEADLINES:
-                if metrics.get(metric, {}).get("value") is not None:
-                    values[arm, metric].append(metrics[metric]["value"])
-    return {arm: {metric: statistics.fmean(found)} for (arm, metric), found in values.items()}
+    """Never a pooled figure, which would reward a model for knowing the site.
+
+    Means can be compared only over the same sites, so a site counts if it has each of the `ARMS` that any site has.
+    """
+    scores = [
+        {
+            (arm, metric): value
+            for arm, metrics in arms.items()
+            for metric in HEADLINES
+            if (value := metrics.get(metric, {}).get("value")) is not None
+        }
+        for arms in sites.values()
+    ]
+    needed = {key for site in scores for key in site if key[0] in ARMS}
+    whole = [site for site in scores if site and needed <= site.keys()]
+    shared = [key for site in whole[:1] for key in site if all(key in other for other in whole)]
+    return {arm: {metric: statistics.fmean(site[arm, metric] for site in whole)} for arm, metric in shared}

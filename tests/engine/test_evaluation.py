@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
+from glaucofed_clients.nodes.flow import flow
 from glaucofed_common import splits
-from glaucofed_common.evaluation import evaluate, evaluate_means, flow
+from glaucofed_common.evaluation import evaluate, evaluate_means
 
 
 def eyes(seed, patients=80, signal=1.0):
@@ -96,8 +97,10 @@ def test_means_and_their_gain():
 
 
 def test_a_count_stands_on_those_it_leaves_out_too():
-    exams = pd.DataFrame({"draw": range(50), "label": [1.0] * 48 + [0.0] * 2})
-    positive = flow(exams, exams)["flow/positive_patients"]
+    exams = pd.DataFrame({"draw": range(50), "label": [1.0] * 48 + [0.0] * 2, "declared_here": 3.0})
+    results = flow(exams, [True] * 50)
+    assert results["cohort/declared_here/mean"].value == 3
+    positive = results["flow/positive_patients"]
     assert (positive.value, positive.patients) == (48, 2)
 
 

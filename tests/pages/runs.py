@@ -4,7 +4,8 @@ import numpy as np
 from scipy.special import expit
 
 from glaucofed.synthetic import cohort
-from glaucofed_common.evaluation import evaluate, flow
+from glaucofed_clients.nodes.flow import flow
+from glaucofed_common.evaluation import evaluate
 from glaucofed_common.results import nest
 from glaucofed_common.runfile import Run
 from glaucofed_server.results import new_results, write_results
@@ -20,7 +21,7 @@ def site_results(federated, alone, baseline=1.0):
         arm: expit(strength * (exams["label"].to_numpy(float) - 0.5) + own)
         for (arm, strength), own in zip(strengths.items(), noise, strict=True)
     }
-    return nest(evaluate(exams, arms) | flow(exams, exams))
+    return nest(evaluate(exams, arms) | flow(exams, exams["label"].notna()))
 
 
 def write_run(out, tasks, synthetic=True):

@@ -9,10 +9,11 @@ import numpy as np
 from pandas import DataFrame
 
 from glaucofed_clients.assess import assess
+from glaucofed_clients.nodes.flow import flow
 from glaucofed_clients.nodes.heldout import kept_scores
 from glaucofed_clients.site import Site
 from glaucofed_common import splits
-from glaucofed_common.evaluation import evaluate, flow
+from glaucofed_common.evaluation import evaluate
 from glaucofed_common.messages import Array, Instruction, Sum, Update
 from glaucofed_common.modelfolder import Model
 from glaucofed_common.models import fusion

@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from pandas import DataFrame
 
+from glaucofed_clients.nodes.flow import flow
 from glaucofed_clients.nodes.heldout import keep_scores
 from glaucofed_clients.nodes.imaging.arms import Calibration, prevalence, regression, visit_numbers
 from glaucofed_clients.nodes.imaging.attention import attention_results
@@ -17,7 +18,7 @@ from glaucofed_clients.nodes.imaging.training import Trainer
 from glaucofed_clients.site import Site
 from glaucofed_common import splits
 from glaucofed_common.bootstrap import Scored, figure, resamples
-from glaucofed_common.evaluation import SIGNED, evaluate, flow
+from glaucofed_common.evaluation import SIGNED, evaluate
 from glaucofed_common.messages import Array, Instruction, Update
 from glaucofed_common.modelfolder import Card, Model
 from glaucofed_common.results import Figure, Results

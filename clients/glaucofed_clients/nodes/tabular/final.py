@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from glaucofed_clients.nodes.flow import flow
 from glaucofed_clients.nodes.heldout import keep_scores
 from glaucofed_clients.nodes.tabular.adaptation import baseline
 from glaucofed_clients.nodes.tabular.alone import train_alone, with_adaptation
@@ -13,7 +14,6 @@ from glaucofed_clients.nodes.tabular.trial import Trial, own_trial
 from glaucofed_clients.site import Site
 from glaucofed_common import stack
 from glaucofed_common.errors import Refusal
-from glaucofed_common.evaluation import flow
 from glaucofed_common.messages import Array, Arrays, Instruction
 from glaucofed_common.modelfolder import Model
 from glaucofed_common.preferences import Preference
