@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glaucofed_clients.records import IMAGES
 from glaucofed_clients.site import Site
 from glaucofed_common import fixedpoint
 from glaucofed_common.errors import Refusal
@@ -12,7 +13,6 @@ from glaucofed_common.policy import Policy, Privacy
 from glaucofed_common.results import Curve, Figure, Results
 from glaucofed_common.runfile import Task
 
-IMAGES = ("photo", "angiogram", "vessel_mask")
 ROLES = ("patient", "eye", "label", "sex", "device", *IMAGES)
 WEAKEST = Privacy(epsilon=10)  # that a run can ask for, so that no server passes off next to no noise as privacy
 PRIVATE = Figure(value=None, patients=None, reason="withheld under differential privacy")

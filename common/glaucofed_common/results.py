@@ -7,6 +7,9 @@ from pydantic import TypeAdapter
 
 from glaucofed_common.config import Strict
 
+ARMS = ("federated", "alone", "baseline", "pooled")  # every task has these
+HEADLINES = ("auc", "dice")  # and one of these metrics
+
 
 class Figure(Strict):
     """One number with its 95% interval. Without a value, `reason` says why."""

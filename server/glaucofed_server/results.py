@@ -9,14 +9,13 @@ from typing import Any
 
 from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.files import write_json
+from glaucofed_common.results import ARMS, HEADLINES
 from glaucofed_common.runfile import Run
 from glaucofed_server.events import now
 
 FORMAT = 1
 FILE = "results.json"
 PACKAGES = ("glaucofed", "flwr", "torch", "timm", "numpy", "pandas", "scikit-learn")
-ARMS = ("federated", "alone", "baseline", "pooled")
-HEADLINES = ("auc", "dice")
 
 
 def new_results(run: Run, started: str, tasks: dict[str, Any]) -> dict[str, Any]:

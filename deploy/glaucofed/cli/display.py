@@ -10,9 +10,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from glaucofed_common.results import ARMS, HEADLINES
 from glaucofed_server.events import LOGGER
 
-ARMS = ("federated", "alone", "baseline", "pooled")
 LINES = {
     "importing": "{site}: importing",
     "note": "{text}",
@@ -66,7 +66,7 @@ def show_results(results: Mapping[str, Any], out: Path) -> None:
     table.title = "Results on synthetic data" if results["synthetic"] else None
     for task, record in results["tasks"].items():
         for site, arms in record["sites"].items():
-            for metric in [metric for metric in ("auc", "dice") if metric in arms.get("federated", {})]:
+            for metric in [metric for metric in HEADLINES if metric in arms.get("federated", {})]:
                 cells = [_cell(arms.get(arm, {}).get(metric)) for arm in ARMS]
                 if set(cells) != {"-"}:
                     table.add_row(task, site, metric, *cells)
