@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from glaucofed_common.models.tri_lstm import CUT, HEAD_WEIGHTS, PULL
+from glaucofed_common.models.tri_lstm_heads import CUT, HEAD_WEIGHTS, PULL
 
 
 class PlainTriLstm(nn.Module):

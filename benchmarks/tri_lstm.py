@@ -1,6 +1,7 @@
 """One training epoch of the TRI-LSTM against a plain `LSTMCell` loop, on random values for 17 biomarkers.
 
 Both sides start from the same weights, take the same batches, orders and masks, and must end with the same outputs.
+Both have one thread, as in all training on biomarkers.
 `ratio` is for one model with the default settings; the other cases are the paper's sizes, and five folds at once.
 """
 
@@ -10,6 +11,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from benchmarks.plain_tri_lstm import PlainTriLstm, draws
 from benchmarks.timing import side_by_side
+from glaucofed_clients.nodes.tabular.descent import one_thread
 from glaucofed_common.models.tri_lstm_reading import single_visits
 from glaucofed_common.settings.tri_lstm import TriLstmTask
 
@@ -18,8 +20,9 @@ CASES = {"default": ("default", 1), "paper": ("paper", 1), "five_folds": ("defau
 
 
 def run(rows="3072") -> dict:
-    cases = {name: measure(recipe, members, int(rows)) for name, (recipe, members) in CASES.items()}
-    return {**cases.pop("default"), "rows": int(rows), "threads": torch.get_num_threads(), **cases}
+    with one_thread():
+        cases = {name: measure(recipe, members, int(rows)) for name, (recipe, members) in CASES.items()}
+    return {**cases.pop("default"), "rows": int(rows), **cases}
 
 
 def measure(recipe, members, rows):

@@ -90,7 +90,7 @@ def test_a_relation_over_too_few_patients_stays_at_the_site(tmp_path):
     assert not [link for link in record["graph"]["links"] if "iop" in link.values()]
 
 
-def test_under_differential_privacy_it_learns_and_the_graph_is_withheld(tmp_path):
+def test_under_differential_privacy_it_learns_and_the_graph_is_withheld(tmp_path, seeded_noise):
     frames = {"north": cohort(200, visits=2, biomarkers=COLUMNS)}
     (site,), record = train(tmp_path, frames, {"privacy": {"epsilon": 8}})
     assert record["graph"] is None

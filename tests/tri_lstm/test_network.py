@@ -5,9 +5,11 @@ import pytest
 import torch
 
 from benchmarks.plain_tri_lstm import PlainTriLstm, draws
+from glaucofed_common.models import tri_lstm_cells
 from glaucofed_common.models.network import Batch
 from glaucofed_common.models.tri_lstm import TriLstm
 from glaucofed_common.models.tri_lstm_cells import take_turns
+from glaucofed_common.models.tri_lstm_heads import cross_entropy
 
 MEMBERS, INPUTS = 2, 5
 NETWORK = TriLstm(INPUTS, width=3, hidden=4)
@@ -42,8 +44,25 @@ def test_the_written_backward_pass_is_the_gradient(cells):
     assert torch.autograd.gradcheck(take_turns, arguments, fast_mode=True)
 
 
-@pytest.mark.parametrize("linear", [True, False])
-def test_training_gives_the_outputs_and_gradients_of_an_lstmcell_loop(linear):
+def test_the_heads_written_backward_pass_is_the_gradient():
+    generator = torch.Generator().manual_seed(0)
+    weights = {name: weight.double() for name, weight in random_weights().items() if name.startswith("heads.")}
+    outputs, kept, values = (
+        torch.randn(shape, generator=generator, dtype=torch.double)
+        for shape in ((3, 2, MEMBERS, 4, 6), (2, MEMBERS, 4, 6), (MEMBERS, INPUTS, 6))
+    )
+    seen = torch.randint(2, (3, 2, *values.shape), generator=generator).double()
+
+    def losses(outputs, *own):
+        return cross_entropy(dict(zip(weights, own, strict=True)), outputs, seen, values, kept)
+
+    assert torch.autograd.gradcheck(losses, [outputs.requires_grad_(), *weights.values()], fast_mode=True)
+
+
+@pytest.mark.parametrize(("linear", "as_on_a_gpu"), [(True, False), (False, False), (True, True)])
+def test_training_gives_the_outputs_and_gradients_of_an_lstmcell_loop(linear, as_on_a_gpu, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr(tri_lstm_cells, "quickest", lambda *tensors: (torch, tensors))
     network = replace(NETWORK, linear=linear)
     weights, batch = random_weights(network), random_batch(12, 1)
     ours = network.forward(weights, batch, torch.Generator().manual_seed(2))
@@ -59,6 +78,16 @@ def test_training_gives_the_outputs_and_gradients_of_an_lstmcell_loop(linear):
         torch.testing.assert_close(ours.loss[member, :, 0], loss)
         torch.testing.assert_close(weights["direction"].grad[member], plain.direction.grad, atol=1e-4, rtol=1e-4)
         torch.testing.assert_close(weights["judge"].grad[member, 0, :, :4], plain.cells[2].weight_hh.grad)
+
+
+def test_gradients_reach_an_earlier_visit():
+    batch, weights = random_batch(4, 3), {name: weight.double() for name, weight in random_weights().items()}
+    batch = replace(batch, values=batch.values.double(), elapsed=batch.elapsed.double())
+
+    def logits(readers, judge):
+        return NETWORK.forward(weights | {"readers": readers, "judge": judge}, batch, None).logits
+
+    assert torch.autograd.gradcheck(logits, [weights["readers"], weights["judge"]], fast_mode=True)
 
 
 def test_scoring_a_series_equals_an_lstmcell_loop_that_carries_the_third_state():

@@ -8,7 +8,6 @@ verdict, and carries its state from one visit of an eye to the next.
 Shapes: F members, B rows, P biomarkers, S steps (two for each t), H hidden units. A matrix's last column is its bias.
 """
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,11 +17,9 @@ from torch import Tensor
 from glaucofed_common.messages import Array
 from glaucofed_common.models.network import Batch, Output, Parameter, Weights
 from glaucofed_common.models.tri_lstm_cells import take_turns
+from glaucofed_common.models.tri_lstm_heads import heads_loss
 from glaucofed_common.models.tri_lstm_reading import Reading, Visits, at_end, deal
 
-CUT = 0.43  # z-scores of a normal's tertiles
-HEAD_WEIGHTS = (0.5, 5.0)
-PULL = 3.0  # scales the heads' linear path, so that it is learnt within a short run
 ROWS_AT_ONCE = 2048  # in scoring, over all members
 # Shares of the task's prior. Adam would use a full share to wipe out an LSTM before its small gradients had a say.
 DECAY, OTHER_DECAY = {"verdict": 1.0, "heads.linear": 1.0, "heads.output": 1.0}, 0.03
@@ -141,44 +138,12 @@ def judge(
     """The judge's output (F, H, B) at each visit's end. `elapsed` (F, 1, B) is in years; `Visits` has `blocks`."""
     halves = [half for sequence in (outputs, tokens) for half in sequence.unflatten(0, (-1, 2)).unbind(1)]
     inputs = torch.cat([*halves, elapsed.log1p().expand(len(tokens) // 2, -1, -1, -1)], 2)
-    state: Tensor | None = None
-    ends = []
-    for block, last in zip(inputs.split(blocks, 3), reading.last.split(blocks, 1), strict=True):
-        start = None if state is None else state[:, None, :, :, : block.shape[3]]
-        state = torch.stack([at_end(sequence, last) for sequence in take_turns(block, weights["judge"], start)])
-        ends.append(state[0])
+    start, ends = None, []
+    for block, last, going_on in zip(
+        inputs.split(blocks, 3), reading.last.split(blocks, 1), [*blocks[1:], 0], strict=True
+    ):
+        output, memory = take_turns(block, weights["judge"], start)
+        ends.append(at_end(output, last))
+        if going_on:
+            start = torch.stack([ends[-1], at_end(memory, last)])[:, None, ..., :going_on]
     return torch.cat(ends, 2)
-
-
-def heads_loss(weights: Weights, reading: Reading, outputs: Tensor, measured: Tensor, kept: Tensor) -> Tensor:
-    """(F, B): each head's mean cross-entropy over the measured biomarkers that it has not read, weighted and added."""
-    seen = reading.chosen.cumsum(0).unflatten(0, (-1, 2))
-    losses = cross_entropy(weights, outputs.unflatten(0, (-1, 2)), seen, reading.values, kept)
-    counts = torch.arange(len(seen), device=seen.device)[:, None, None] <= reading.last
-    scored = (1 - seen) * (measured * counts[:, None, :, None]).to(seen.dtype)
-    scale = seen.new_tensor(HEAD_WEIGHTS)[:, None, None] / scored.sum(0).sum(2).clamp(min=1)
-    return torch.sum((losses * scored).sum(0).sum(2) * scale, 0)
-
-
-def cross_entropy(weights: Weights, outputs: Tensor, seen: Tensor, values: Tensor, kept: Tensor | float = 1) -> Tensor:
-    """The heads' loss on each biomarker's tertile, (T, heads, F, P, B), from `outputs` (T, heads, F, H, B).
-
-    Given one head, it is the second. `seen`, shaped like the result, is 1 for the `values` that were read by then.
-    """
-    hidden, output = (weights[name].transpose(0, 1)[-outputs.shape[1] :] for name in ("heads.hidden", "heads.output"))
-    features = _elu(_affine(hidden, outputs)) * kept
-    logits = _affine(output.flatten(2, 3), features).unflatten(3, (3, -1))
-    if "heads.linear" in weights:
-        pull = (PULL * weights["heads.linear"]) @ (seen * values)
-        logits = torch.addcmul(logits, pull[:, :, :, None], values.new_tensor([-1, 0, 1])[:, None, None])
-    tertiles = torch.stack([values < -CUT, values.abs() <= CUT, values > CUT], 1)
-    return torch.sum(logits.log_softmax(3) * -tertiles.to(values.dtype), 3)
-
-
-def _affine(weight: Tensor, inputs: Tensor) -> Tensor:
-    return (weight[..., :-1] @ inputs).add_(weight[..., -1:])
-
-
-def _elu(signal: Tensor) -> Tensor:
-    """ELU by way of exp2: on some processors PyTorch's own takes ten times as long."""
-    return torch.exp2(signal.clamp(max=0) * math.log2(math.e)) + signal.relu() - 1

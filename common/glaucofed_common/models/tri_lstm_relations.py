@@ -7,7 +7,8 @@ import torch
 
 from glaucofed_common.messages import Array
 from glaucofed_common.models.network import Weights
-from glaucofed_common.models.tri_lstm import cross_entropy, narrow, read
+from glaucofed_common.models.tri_lstm import narrow, read
+from glaucofed_common.models.tri_lstm_heads import cross_entropy
 from glaucofed_common.models.tri_lstm_reading import at_end, deal
 
 READINGS_AT_ONCE = 1024
