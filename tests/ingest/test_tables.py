@@ -110,6 +110,7 @@ def test_the_draft_imports_like_the_bare_file_and_is_never_overwritten(site):
         ("patient,iop,Größe\n1,15,2\n".encode("cp1252"), "encoding = "),
         ("patient,iop\n1,15\n".encode("utf-16-le"), "encoding = "),
         ("", "empty"),
+        ("\n\n", "empty"),
         pytest.param("iop," * 6000, "columns is over the limit", id="wide"),
     ],
 )

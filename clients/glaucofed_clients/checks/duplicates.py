@@ -13,11 +13,18 @@ LEAST_VALUES = 4
 MOST_COPIES = 25  # a row that is there more often holds a form's defaults, and is no one person
 
 
+def all_differ(keys: Array) -> bool:
+    """Of (rows,) integers. Sorting tells this several times as fast as hashing."""
+    return bool(np.diff(np.sort(keys)).all())
+
+
 def copied_rows(content: Array, values: Iterable[Array], pairs: int, least: int) -> list[Array]:
     """Groups of rows with equal `content`, a (rows,) hash of `values`, where they agree on too much for chance.
 
     `pairs` of rows could have been equal. Rows with fewer than `least` values are never copies.
     """
+    if all_differ(content):
+        return []
     group = pd.factorize(content)[0]
     size = np.bincount(group)[group]
     repeated = np.flatnonzero((size > 1) & (size <= MOST_COPIES))

@@ -53,13 +53,15 @@ def read_delimited(path: Path, source: Source, score: Score, choose: Choose) -> 
         ) from None
     except pd.errors.ParserError as error:
         cause = str(error).partition("C error: ")[2].strip()
-        raise InputError(f"{path}: a quote is open, or a row is longer than the header ({cause})") from None
+        raise InputError(f"{path}: a quote is open, or a row is too long (below the header: {cause})") from None
 
 
 def _first_lines(path: Path, file: TextIO) -> str:
     lines = [file.readline(limits.LINE_BYTES) for _ in range(limits.TITLE_ROWS + 2)]
     if "\0" in lines[0]:
         raise UnicodeError
+    if not any(map(str.strip, lines)):
+        raise InputError(f"{path}: the file is empty; export it again")
     if any(len(line) == limits.LINE_BYTES for line in lines):
         raise InputError(f"{path}: a line is over the limit of {limits.LINE_BYTES:,} characters; is it a table?")
     return "".join(lines)
@@ -69,7 +71,7 @@ def _layout(path: Path, top: str, delimiter: str, score: Score, header_rows: int
     reader = csv.reader(io.StringIO(top), delimiter=delimiter, skipinitialspace=True)
     try:
         rows, lines = zip(*[(row, reader.line_num) for row in reader], strict=True)
-    except (csv.Error, ValueError):
+    except csv.Error:
         raise InputError(f"{path}: its first lines are no table; export it again") from None
     widest = max(map(len, rows))
     limits.check_columns(path, widest)
@@ -104,6 +106,6 @@ def _check_end(path: Path, file: TextIO, layout: Layout) -> None:
     file.seek(0)
     (last,) = deque(file, maxlen=1)
     cells = last.split(layout.delimiter)
-    remark = len(cells) == 1 and len(last.split()) != 1
+    remark = len(cells) == 1 and not re.fullmatch(r"[\w.-]+", last.strip())
     if len(cells) < len(layout.header.names) and not (last.endswith(("\n", '"')) or layout.ragged or remark):
         raise InputError(f"{path}: the file ends in the middle of a row; export it again")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from glaucofed_clients.checks.duplicates import LEAST_VALUES, copied_rows
+from glaucofed_clients.checks.duplicates import LEAST_VALUES, all_differ
 from glaucofed_clients.checks.findings import Finding, some_rows
 from glaucofed_clients.checks.values import SetAside
 from glaucofed_clients.ingest.rows import Rows
@@ -15,7 +15,7 @@ from glaucofed_clients.ingest.screening import PLACING
 from glaucofed_clients.ingest.source import Source
 from glaucofed_clients.records import IMAGES, LABELS, VIEWS
 from glaucofed_clients.store.identities import ANONYMOUS
-from glaucofed_clients.store.parts import KEY, OWN_FIELDS, Axis, Parts, Reach, present
+from glaucofed_clients.store.parts import OWN_FIELDS, Axis, Parts, Reach, present
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.messages import Array
 
@@ -104,62 +104,14 @@ def identity_findings(rows: Rows, source: Source) -> list[Finding]:
     return [Finding("no_patient_id", "patient", message)]
 
 
-def merge_repeats(parts: Parts, numbers: Array) -> list[Finding]:
-    """Make rows of one visit agree, in place: per field the last value holds. `numbers` are the rows' for people."""
-    keys = pd.DataFrame({name: getattr(parts, name) for name in (*KEY, "device")})
-    general = (parts.reach == Reach.SHARED) & (parts.axis == Axis.UNDATED) & set(parts.fields).issubset(OWN_FIELDS)
-    keys.loc[general, "visit"] = 0  # labels for the same eye
-    repeated = np.flatnonzero(keys.duplicated(keep=False))
-    if not len(repeated):
-        return []
-    visits = keys.iloc[repeated].groupby(list(keys), sort=False).ngroup().to_numpy()
-    twice, contested = np.zeros((2, len(repeated)), dtype=bool)
-    for name, column in parts.fields.items():
-        values = pd.Series(column[repeated], dtype=column.dtype).groupby(visits)
-        merged = values.transform("last").to_numpy(copy=True)
-        if name in LABELS:
-            disagree = (values.transform("nunique") > 1).to_numpy()
-            merged[disagree], contested = np.nan, contested | disagree
-        elif name not in ("age", "sex", "day"):
-            twice |= (values.transform("count") > 1).to_numpy()
-        parts.fields[name] = column.copy()
-        parts.fields[name][repeated] = np.where(pd.isna(merged), None if name in IMAGES else np.nan, merged)
-    findings = []
-    if twice.any():
-        rows = some_rows(numbers[repeated[twice]].tolist())
-        advice = "" if parts.eye.any() else " If these are the two eyes, map `eye` and import again."
-        message = f"A visit of one eye is given more than once ({rows}). The last value holds.{advice}"
-        findings.append(Finding("duplicate", "visit", message))
-    if contested.any():
-        rows = some_rows(numbers[repeated[contested]].tolist())
-        findings.append(Finding("duplicate", "label", f"Labels of one visit disagree ({rows}), and are left out."))
-    return findings
-
-
-def find_copies(filed: Filed, keep: Array, known: Mapping[str, Biomarker]) -> list[Array]:
-    """Groups of kept rows with the same measurements, as places among the kept."""
-    parts = filed.parts
-    if any(role in parts.fields for role in IMAGES):
-        return []  # their images tell
-    content = (filed.content + parts.eye)[keep]
-    if pd.Series(content).is_unique:
-        return []
-    values = [column if keep.all() else column[keep] for name, column in parts.fields.items() if name in known]
-    copies = copied_rows(content, values, len(content) ** 2, LEAST_VALUES)
-    # Far fewer pairs of rows are of one eye, so less agreement tells a copy there. Dated rows are visits, and pass.
-    eye = np.where(parts.axis == Axis.UNDATED, parts.patient * 3 + parts.eye, -1 - np.arange(len(parts)))[keep]
-    for rows in copies:
-        eye[rows] = -1 - len(parts) - rows
-    pairs = int(_occurrence([eye]).sum())
-    return copies + (copied_rows(content + 3 * eye, values, pairs, 2) if pairs else [])
-
-
 def _filled(fields: Mapping[str, Array], count: int) -> Array:
     return np.asarray(sum(map(present, fields.values()), np.zeros(count, dtype=np.int16)))
 
 
 def _occurrence(keys: list[Array]) -> Array:
     """How many earlier rows have the same keys."""
+    if all_differ(keys[0]):
+        return np.zeros(len(keys[0]), dtype=np.int64)
     return np.asarray(pd.Series(keys[0]).groupby(keys, sort=False).cumcount())
 
 

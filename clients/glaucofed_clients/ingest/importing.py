@@ -12,7 +12,7 @@ import numpy as np
 from glaucofed_clients.checks.findings import Finding
 from glaucofed_clients.checks.values import Reliability
 from glaucofed_clients.images import Picture
-from glaucofed_clients.ingest import filing, screening, storing
+from glaucofed_clients.ingest import filing, repeats, screening, storing
 from glaucofed_clients.ingest.opening import Opened, explain_draft, open_input
 from glaucofed_clients.ingest.photos import Progress
 from glaucofed_clients.ingest.report import MOST_LISTED, ImportReport
@@ -85,8 +85,8 @@ def _prepare(site: Site, path: Path, data: Path | None, staging: Path, progress:
     refused, refused_count = screening.list_refused(rows)
     findings += screening.impossible_findings(rows) + filing.identity_findings(rows, source)
     parts, numbers = filed.parts if keep.all() else filed.parts.take(keep), rows.row[keep] + 1
-    copies = filing.find_copies(filed, keep, known)
-    findings += filing.merge_repeats(parts, numbers)
+    copies = repeats.find_copies(filed, keep, known)
+    findings += repeats.merge_repeats(parts, numbers)
     understood: dict[str, list[str]] = {}
     for (name, _), title in rows.titles.items():
         understood.setdefault(name, []).append(title)
@@ -131,7 +131,7 @@ def _write(store: Store, db: sqlite3.Connection, ready: Prepared, *, replace: bo
     if ready.digest:
         storing.supersede(db, source, ready.digest, stamp, bare=ready.report.source_file is not None)
     writing.declare(db, ready.source.declared())
-    draws, duplicates = storing.share_splits(db, identities, parts, ready.copies, ready.numbers)
+    draws, duplicates = repeats.share_splits(db, identities, parts, ready.copies, ready.numbers)
     numbers = patients.add(db, identities, parts, draws)
     writing.add_pictures(db, ready.pictures.values())
     for piece in storing.by_device(parts, ready.source):

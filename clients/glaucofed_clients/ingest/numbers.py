@@ -1,5 +1,6 @@
 """Numbers as people write them."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -45,20 +46,16 @@ def read_numbers(
     `small` says that no value can reach a thousand, so that a comma and a point both mark decimals.
     """
     codes = {plain_code(code): value for code, value in words.items()} | dict.fromkeys(map(plain_code, missing), np.nan)
-    try:
-        if decimal == "," and not small:
-            raise pa.ArrowInvalid
-        values, wrong = _cast(cells), np.zeros(len(cells), dtype=bool)
-    except pa.ArrowInvalid:
-        place, distinct = pd.factorize(cells)
-        text = normalised(pd.Series(distinct)).str.lower()
-        coded = text.isin([*MISSING, *codes])
-        numbers = _written(text.mask(coded), unit, decimal, small)
-        wrong = np.append(np.isnan(numbers) & ~coded, False)[place]
-        values = np.append(numbers, np.nan)[place]
-        by_word = np.append(text.map(codes).to_numpy(dtype=float), np.nan)[place] if codes else np.nan
-        return np.where(np.isnan(values), by_word, _recode(values, codes)), wrong
-    return _recode(values, codes), wrong
+    if small or decimal != ",":
+        with contextlib.suppress(pa.ArrowInvalid):  # most columns hold plain numbers only
+            return _recode(_cast(cells), codes), np.zeros(len(cells), dtype=bool)
+    place, distinct = pd.factorize(cells)
+    text = normalised(pd.Series(distinct)).str.lower()
+    coded = text.isin([*MISSING, *codes])
+    numbers = _written(text.mask(coded), unit, decimal, small)
+    wrong = np.isnan(numbers) & ~coded
+    values = np.where(coded, text.map(codes).to_numpy(dtype=float), _recode(numbers, codes))
+    return np.append(values, np.nan)[place], np.append(wrong, False)[place]
 
 
 def _cast(cells: pd.Series) -> Array:

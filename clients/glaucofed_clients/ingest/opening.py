@@ -14,6 +14,7 @@ from glaucofed_clients.ingest.headers import Header, Score
 from glaucofed_clients.ingest.report import Refused
 from glaucofed_clients.ingest.source import Column, Source, mapping_faults
 from glaucofed_clients.ingest.table import Choose, Table
+from glaucofed_clients.ingest.vocabulary import Vocabulary
 from glaucofed_clients.records import IMAGES
 from glaucofed_common.catalogue import Biomarker
 from glaucofed_common.config import load
@@ -126,7 +127,7 @@ def _open_documents(
 def _open_bare(
     source: Source, where: Path, data: Path, known: Mapping[str, Biomarker], path: Path, drafts: Path | None
 ) -> Opened:
-    names = recognise.Vocabulary(known)
+    names = Vocabulary(known)
     try:
         table, undecided = _read_table(path, source, names.score, names.choose), None
     except workbooks.SheetNeeded as error:

@@ -56,33 +56,33 @@ def read_rows(table: Table, source: Source, where: Path, known: Mapping[str, Bio
     right, left = (_one_eye(table, source, where, known, data, side) for side in SIDES)
     if right.texts != left.texts:
         raise InputError(f"{where}: columns: patient and device hold for the whole row; remove `right` and `left`")
-    count, fields = len(table), {}
+    return _examined(_interleaved(right, left), [name for name, column in source.columns.items() if column.wide])
+
+
+def _interleaved(right: Rows, left: Rows) -> Rows:
+    """Each row's right eye, and then its left."""
+    fields = {}
     for name in right.fields | left.fields:
-        gap = np.full(count, None if name in IMAGES else np.nan)
+        gap = np.full(len(right), None if name in IMAGES else np.nan)
         fields[name] = np.stack([eye.fields.get(name, gap) for eye in (right, left)], axis=1).ravel()
     aside = [replace(one, places=2 * one.places + side) for side, eye in enumerate((right, left)) for one in eye.aside]
-    # An eye without a value of its own was not examined. A row with neither keeps its right eye, to be reported.
-    own = np.any([present(fields[name]) for name, column in source.columns.items() if column.wide], axis=0)
-    for one in aside:
-        own[one.places] |= source.columns[one.field].wide
-    neither = ~(own[::2] | own[1::2])
-    own[::2] |= neither
-    fields["eye"][::2][neither] = np.nan
-    place = np.cumsum(own) - 1
-    aside = [
-        replace(one, places=place[one.places[own[one.places]]], values=one.values[own[one.places]]) for one in aside
-    ]
-    fields = {name: column[own] for name, column in fields.items()}
-    return Rows(
-        table,
-        np.flatnonzero(own) // 2,
-        fields,
-        right.texts,
-        right.titles | left.titles,
-        right.stated,
-        right.scaled,
-        aside,
-    )
+    return replace(right, row=right.row.repeat(2), fields=fields, titles=right.titles | left.titles, aside=aside)
+
+
+def _examined(rows: Rows, per_eye: list[str]) -> Rows:
+    """Less the eyes without a cell of their own. A row with neither stays, as one of no eye in particular."""
+    keep = np.any([present(rows.fields[name]) for name in per_eye], axis=0)
+    for one in rows.aside:
+        keep[one.places] |= one.field in per_eye
+    neither = ~(keep[::2] | keep[1::2])
+    keep[::2] |= neither
+    rows.fields["eye"][::2][neither] = np.nan
+    place, aside = np.cumsum(keep) - 1, []
+    for one in rows.aside:
+        kept = keep[one.places]
+        aside.append(replace(one, places=place[one.places[kept]], values=one.values[kept]))
+    fields = {name: column[keep] for name, column in rows.fields.items()}
+    return replace(rows, row=rows.row[keep], fields=fields, aside=aside)
 
 
 def _one_eye(
@@ -141,7 +141,8 @@ def _read(reader: ColumnReader, rows: Rows, known: Mapping[str, Biomarker], data
 
 
 def _visit_times(reader: ColumnReader) -> Array:
-    if reader.name == "interval" and not all(reader.stated_unit(place, "days") for place in reader.places or [None]):
+    stated = reader.column.unit or any(reader.stated_unit(place, "days") for place in reader.places)
+    if reader.name == "interval" and not stated:
         reader.fail(f"the unit of '{reader.title}' is never guessed; add `unit = \"years\"`, or months, weeks or days")
     unit = "days" if reader.name == "interval" else "visits"
     times = reader.numbers(Biomarker(unit=unit, category="time", high=LONGEST))

@@ -9,14 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from glaucofed_clients.checks.duplicates import Kinship
-from glaucofed_clients.checks.findings import Finding, some_rows
 from glaucofed_clients.images import Picture
 from glaucofed_clients.ingest.source import Source
-from glaucofed_clients.records import VIEWS
-from glaucofed_clients.store import Store, patients, writing
-from glaucofed_clients.store.identities import Identities
-from glaucofed_clients.store.parts import KEY, OWN_FIELDS, Axis, Parts, Reach, present
+from glaucofed_clients.store import Store, writing
+from glaucofed_clients.store.parts import OWN_FIELDS, Axis, Parts, Reach
 from glaucofed_clients.store.writing import OF_SOURCE
 from glaucofed_common.messages import Array
 
@@ -43,60 +39,6 @@ def supersede(db: sqlite3.Connection, source: int, digest: str, stamp: int, *, b
         writing.touch(db)
     db.execute(f"DELETE FROM imports WHERE {same}", (digest, source))
     db.execute("INSERT INTO imports VALUES (?, ?, ?, ?)", (source, digest, stamp, bare))
-
-
-def share_splits(
-    db: sqlite3.Connection, identities: Identities, parts: Parts, copies: list[Array], numbers: Array
-) -> tuple[dict[int, int], list[Finding]]:
-    """Give patients with the same image or the same row one draw. An image that would bridge two splits is taken out.
-
-    `copies` are groups of rows, and `numbers` the rows' numbers for people. Gives the draws that change.
-    """
-    roles = [role for role in VIEWS if role in parts.fields]
-    if not roles and not copies:
-        return {}, []
-    involved = np.unique(parts.patient if roles else parts.patient[np.concatenate(copies)])
-    own_draws = np.zeros(len(parts.clinic_ids), dtype=np.int64)
-    own_draws[involved] = identities.draws(parts.clinic_ids[place] for place in involved.tolist())
-    pseudonyms = identities.numbers_of(own_draws)
-    owner = pseudonyms[parts.patient]
-    holders = {role: dict(db.execute(f"SELECT {role}, patient FROM parts WHERE {role} NOT NULL")) for role in roles}
-    new = dict(zip(pseudonyms[involved].tolist(), own_draws[involved].tolist(), strict=True))
-    others = [patient for held in holders.values() for patient in held.values()]
-    stored, draws = patients.draws(db, identities, np.array([*new, *others], dtype=np.int64))
-    kin = Kinship(dict(zip(stored.tolist(), draws[:, 1].tolist(), strict=True)), new)
-    findings = []
-    if copies:
-        apart = [row for rows in copies for row in rows[1:] if not kin.join(owner[rows[0]], owner[row])]
-        for name, column in parts.fields.items() if apart else ():
-            parts.fields[name] = np.where(np.isin(np.arange(len(parts)), apart), np.nan, column)
-        message = (
-            f"{sum(len(rows) - 1 for rows in copies):,} rows repeat all the measurements of another "
-            f"({some_rows(numbers[np.concatenate(copies)].tolist())}). Each shares a split with its original."
-        )
-        findings.append(Finding("duplicate", "row", message + _left_out(numbers[apart])))
-    for role in roles:
-        names, held, seen = parts.fields[role], holders[role], dict[str, tuple[int, ...]]()
-        repeats, foreign, apart = [], 0, []
-        for row in np.flatnonzero(present(names)):
-            name, first = names[row], held.setdefault(names[row], owner[row])
-            visit = tuple(getattr(parts, key)[row] for key in KEY)
-            if seen.setdefault(name, visit) != visit or first != owner[row]:
-                repeats.append(row)
-                foreign += first != owner[row]
-                apart += [] if kin.join(first, owner[row]) else [row]
-        names[apart] = None
-        if repeats:
-            message = (
-                f"{len(repeats):,} images are identical to an earlier one ({some_rows(numbers[repeats].tolist())}), "
-                f"{foreign:,} of them under another patient id. Patients who share an image share a split."
-            )
-            findings.append(Finding("duplicate", role, message + _left_out(numbers[apart])))
-    return kin.moved(), findings
-
-
-def _left_out(rows: Array) -> str:
-    return f" Left out, since the patient is in another split already: {some_rows(rows.tolist())}." if len(rows) else ""
 
 
 def by_device(parts: Parts, source: Source) -> Iterator[Parts]:
