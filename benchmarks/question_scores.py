@@ -1,7 +1,7 @@
 """How well questions are understood. Each line of `questions/*.tsv` is what is meant, a tab, and a wording.
 
 All are model-written and model-labelled. The matcher was built with `development.tsv` in view. The author of
-`blind.tsv` had not seen the matcher, which has not been changed since.
+`blind.tsv` had not seen it. Since then one of its wordings has led to wider rules for declining treatment.
 """
 
 from collections import Counter

@@ -13,8 +13,9 @@ from glaucofed_common.catalogue import CATALOGUE, Biomarker
 def test_wordings_that_the_matcher_was_not_built_on():
     """Do not tune on `blind.tsv`. To learn from it, move it to the development set, and have a new one written."""
     counts = Counter(outcomes("blind").values())
+    assert counts["answered treatment"] == 0
     assert counts["right"] >= 0.9 * counts.total()
-    assert counts["right"] + counts["declined"] >= counts.total() - 2
+    assert counts["right"] + counts["declined"] >= counts.total() - 1
 
 
 def test_the_development_wordings():
@@ -47,6 +48,21 @@ def test_no_other_fact_stands_in_for_one_that_is_not_held(question):
 )
 def test_which_eye_is_meant(question, side):
     assert understand(question, CATALOGUE).side == side
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "how do I get the IOP down",
+        "best way to keep her pressure under 18?",
+        "what would slow the RNFL loss",
+        "should we push the pressure lower given the field?",
+        "can the thinning be stopped",
+        "anything to protect the field?",
+    ],
+)
+def test_asking_how_to_change_a_measure_is_asking_for_treatment(question):
+    assert understand(question, CATALOGUE).intent == "treatment"
 
 
 def test_a_declared_biomarker_can_be_asked_for():
