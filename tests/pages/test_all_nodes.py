@@ -13,13 +13,16 @@ from PIL import Image
 import glaucofed
 from glaucofed.simulation.runner import run_sites
 from glaucofed.synthetic import cohort, draw_fundus
+from glaucofed_clients.clinic.answers import answer
 from glaucofed_clients.clinic.service import running
+from glaucofed_clients.clinic.understanding import Question
 from glaucofed_clients.records import Measurement
 from glaucofed_common.proto import site_pb2 as pb
 from glaucofed_common.proto.site_pb2_grpc import SiteStub
 from glaucofed_common.settings.cnn_lstm import MOBILENET
 from tests.browser import LAPTOP, PHONE, visiting
 from tests.pages.clinics import eye_link, facts
+from tests.pages.test_interfaces import command
 from tests.sites import make_run, make_site
 
 pytestmark = pytest.mark.system
@@ -65,6 +68,7 @@ def test_each_models_risk_is_what_predict_gives(site, clinic, table, tmp_path):
     eye = facts(site, patient, side)
     assert {risk.task: risk.value for risk in eye.risks} == pytest.approx(predicted, abs=1e-5)
     assert (eye.risk.task, eye.explained.task) == ("joined", "diagnosis")
+    assert answer(Question("why"), eye).text in command("site", "ask", site.folder, patient, "why is the risk high?")
 
     given = [
         pb.Visit(

@@ -4,6 +4,7 @@ import pytest
 from glaucofed_clients.clinic.service import running
 from glaucofed_clients.edge import setup
 from glaucofed_clients.edge.intake import Intake
+from glaucofed_clients.review.page import review_page
 from glaucofed_clients.site import Site
 from tests.browser import LAPTOP, PHONE, fits, visiting
 from tests.edge.rig import enrol, json_reading, send, values
@@ -113,3 +114,12 @@ def test_an_empty_site_says_what_to_do(tmp_path, browser, size):
         assert "glaucofed site import" in page.inner_text(".empty")
         page.get_by_role("link", name="Devices").click()
         assert page.locator(".empty").count() == 2
+
+
+@pytest.mark.system
+@both_sizes
+def test_the_review_fits_the_window(site, tmp_path, browser, size):
+    (tmp_path / "review.html").write_text(review_page(site), encoding="utf-8")
+    with visiting(browser, (tmp_path / "review.html").as_uri(), size) as page:
+        assert "None" not in page.locator("td[data-label=Address]").first.inner_text()
+        assert "No run has used differential privacy" in page.inner_text("main")

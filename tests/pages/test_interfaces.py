@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+from dataclasses import replace
 
 import grpc
 import httpx
@@ -14,12 +15,16 @@ from typer.testing import CliRunner
 import glaucofed
 from glaucofed.cli.main import app
 from glaucofed_clients.clinic import rpc
+from glaucofed_clients.clinic.answers import for_question
+from glaucofed_clients.clinic.record import stored_record
+from glaucofed_clients.clinic.understanding import Question
 from glaucofed_common.certificates import Authority
 from glaucofed_common.errors import InputError
 from glaucofed_common.proto import site_pb2 as pb
 from glaucofed_common.proto.site_pb2_grpc import SiteStub
 from glaucofed_common.web.serving import Listener
 from tests.pages.clinics import MARKUP, eye_link, facts
+from tests.tabular.builders import small_mlp
 
 
 def command(*arguments):
@@ -153,3 +158,10 @@ def test_ask_answers_for_the_eyes_that_are_meant(site):
     assert command("site", "ask", site.folder, "fast", "should we operate?").count("cannot answer") == 1
     with pytest.raises(InputError, match="no patient with that id"):
         command("site", "ask", site.folder, "nobody", "what is the risk?")
+
+
+def test_ask_spares_the_models_that_do_not_lead(site):
+    record = stored_record(site, site.store.pseudonym("fast"))
+    both = replace(record, models=[*record.models, small_mlp(["iop"], name="second")])
+    assert [model.card.task.name for model in for_question(both, Question("why")).models] == ["diagnosis"]
+    assert not for_question(both, Question("trend")).models

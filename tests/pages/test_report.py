@@ -6,6 +6,7 @@ from defusedxml import ElementTree
 
 from glaucofed_common.graph import Link, Relations, build_graph
 from glaucofed_common.results import Figure
+from glaucofed_common.web import charts
 from glaucofed_server.report import write_report
 from glaucofed_server.report.answer import judge
 from tests.browser import LAPTOP, PHONE, visiting
@@ -64,6 +65,18 @@ def test_the_answer_follows_the_paired_interval(low, value, high, word, said):
     assert said in verdict.sentence
 
 
+def test_a_chart_keeps_nothing_of_the_one_before():
+    def draw():
+        line, row = charts.Line("a", [1, 2], [3, 4]), charts.Interval("a", 1, 0, 2)
+        return charts.lines("", [line], "", ""), charts.intervals("", [row], "")
+
+    first = draw()
+    band = charts.Line("other", [0, 90], [5, 70], [0, 0], [80, 80])
+    charts.lines("", [band], "x", "y", square=True, x_ticks={0: "May"}, y_span=200, wide=True)
+    charts.intervals("", [charts.Interval(name, 50, name=name) for name in "abc"], "x", reference=-9)
+    assert draw() == first
+
+
 def test_the_answer_table_holds_the_results(out):
     sites = json.loads((out / "results.json").read_text())["tasks"]["diagnosis"]["sites"]
     rows = {row["Hospital"]: row for row in csv.DictReader((out / "report/diagnosis.answer.csv").open())}
@@ -72,6 +85,8 @@ def test_the_answer_table_holds_the_results(out):
             found = [float(rows[site][column + part]) for part in ("", " low", " high")]
             assert found == [figure["value"], figure["low"], figure["high"]]
     assert (rows["tiny"]["Federated"], rows["tiny"]["Federated reason"]) == ("", WITHHELD["reason"])
+    mean = sum(sites[site]["alone"]["auc"]["value"] for site in ("gains", "unsure", "loses")) / 3
+    assert float(rows["Mean within 3 hospitals"]["Alone"]) == pytest.approx(mean)
 
 
 def test_users_text_stays_text_in_the_files(out):

@@ -11,6 +11,7 @@ from scipy.special import expit, logit
 
 from glaucofed_clients.clinic.answers import answer
 from glaucofed_clients.clinic.forecast import COURSES, fit_lines, forecast
+from glaucofed_clients.clinic.plots import trend_table
 from glaucofed_clients.clinic.understanding import understand
 from glaucofed_clients.clinic.wording import written_report
 from glaucofed_common import scoring
@@ -133,6 +134,12 @@ def test_every_number_in_the_alerts(site, patient):
     figures += [true.percent(), 50] if true.percent() >= 50 else []
     figures += [true.day(-1), MONTHS] if patient == "away" else []
     check(ask(site, patient, "Are there any alerts?"), figures)
+
+
+def test_every_number_in_the_table_of_readings(site):
+    true = expected(site, "pressure")
+    for place, row in enumerate(reversed(trend_table(facts(site, "pressure"))[1])):
+        check(" ".join(row), [true.day(place), *true.rows.iloc[place][["field_md", "rnfl_average", "iop"]]])
 
 
 def test_every_number_of_a_fused_risk(tmp_path):

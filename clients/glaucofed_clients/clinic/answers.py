@@ -1,9 +1,11 @@
 """Answers to questions about an eye, from its facts alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from glaucofed_clients.clinic import wording
 from glaucofed_clients.clinic.eye import EyeFacts
+from glaucofed_clients.clinic.record import Record
+from glaucofed_clients.clinic.risks import leading_risks
 from glaucofed_clients.clinic.understanding import Question
 
 ABOUT_RISK = ("risk", "why", "alerts", "summary")  # the intents that need a model
@@ -18,6 +20,16 @@ DECLINED = {
 class Answer:
     answered: bool
     text: str
+
+
+def for_question(record: Record, question: Question) -> Record:
+    """The record with only the models that the answer rests on, since some take seconds to import."""
+    if question.intent not in ABOUT_RISK:
+        return replace(record, models=())
+    tasks = set(leading_risks(record.models, record.exams, record.cache)["task"])
+    leading = [model for model in record.models if model.card.task.name in tasks]
+    self_explaining = all(model.card.task.node == "tabular" for model in leading)
+    return replace(record, models=leading) if self_explaining else record
 
 
 def answer(question: Question, eye: EyeFacts) -> Answer:

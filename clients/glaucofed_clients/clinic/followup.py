@@ -59,7 +59,7 @@ def arrange(exams: pd.DataFrame) -> pd.DataFrame:
 def _highest(owner: Array, *keys: Array) -> Array:
     """Each owner's position with the highest keys, of which the first counts most."""
     order = np.lexsort([*reversed(keys), owner])
-    return order[np.diff(owner[order], append=-1) != 0]
+    return order.compress(np.diff(owner[order], append=-1) != 0)
 
 
 def _latest(exams: pd.DataFrame, column: str) -> "pd.Series | float":

@@ -21,7 +21,7 @@ from glaucofed_common.errors import Failure
 from glaucofed_common.web.pages import render
 from glaucofed_common.web.serving import Listener
 
-OUT, IN, LOCAL = "outbound", "inbound, from the network", "inbound, from this machine only"
+OUT, IN, LOCAL = "outbound", "inbound, from the network", "inbound, local only"
 STORED = {
     "store.sqlite": "Measurements, dates, sex, labels, device readings and the privacy ledger, under keyed pseudonyms. "
     "The clinic's ids and quarantined payloads are encrypted. No names or birth dates.",
@@ -100,7 +100,7 @@ def _connections(site: Site) -> list[Connection]:
         else "No TLS; one password for all devices, so for trials only"
     )
     purpose = f"Devices ({devices}), {broker.broker} broker"
-    rows.append(Connection(purpose, direction, f"{host}, port {broker.port}", protection))
+    rows.append(Connection(purpose, direction, f"{host}, port {broker.port or 'not yet chosen'}", protection))
     for section, purpose, usual in ("clinic", "Clinic page", PAGE_PORT), ("grpc", "Predict and Explain", GRPC_PORT):
         listener = site.section(section, Listener)
         port = listener.port or (f"{usual}, or a free one" if listener.port is None else "chosen at start")

@@ -1,6 +1,5 @@
 """A site's answers about its own patients."""
 
-from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -37,9 +36,7 @@ def ask(
     site = Site.open(folder)
     record = stored_record(site, site.store.pseudonym(patient))
     asked = understand(question, record.biomarkers)
-    if asked.intent not in answers.ABOUT_RISK:  # some models take seconds to import
-        record = replace(record, models=())
-    for facts in eye_facts(record, eye or asked.side):
+    for facts in eye_facts(answers.for_question(record, asked), eye or asked.side):
         answer = answers.answer(asked, facts)
         print(f"{wording.eye_name(facts.side)}: {answer.text}" if answer.answered else answer.text)
         if not answer.answered:

@@ -1,13 +1,13 @@
 """Did joining help? Each answer follows from the interval of a paired difference, and from nothing else."""
 
-import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeGuard
 
-from glaucofed_common.results import Figure
+from glaucofed_common.results import ARMS, Figure
 from glaucofed_common.web import charts
-from glaucofed_common.web.pages import number
-from glaucofed_server.report.parts import Block, Cell, Chart, Table, telling_digits, title, with_interval
-from glaucofed_server.report.reading import ARMS, TaskResults
+from glaucofed_server.report.parts import Block, Cell, Chart, Table, bound, title, with_interval
+from glaucofed_server.report.reading import TaskResults
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def judge(gain: Figure | None, metric: str, other: str) -> Verdict:
         return Verdict("Not compared", "plain", f"There is no paired comparison with {other}.")
     if gain.value is None or gain.low is None or gain.high is None:
         return Verdict("No figure", "plain", f"No comparison with {other} ({gain.reason or 'it has no interval'}).")
-    size, low, high = (number(abs(part), telling_digits(gain)) for part in (gain.value, gain.low, gain.high))
+    size, low, high = (bound(abs(part)) for part in (gain.value, gain.low, gain.high))
     if gain.low > 0:
         return Verdict("Helped", "good", f"{metric} is {size} higher than {other} (by {low} to {high}).")
     if gain.high < 0:
@@ -59,45 +59,39 @@ def answer(name: str, task: TaskResults) -> Answer | None:
         [site, *figures, task.figure(site, "gain", "alone"), task.figure(site, "gain", "baseline")]
         for site, figures in scores.items()
     ]
-    # Arms are averaged over the same sites, or their means could not be compared.
-    whole = [values for figures in scores.values() if len(values := _values(figures)) == len(figures)]
-    if len(whole) > 1:
-        means = [statistics.fmean(column) for column in zip(*whole, strict=True)]
-        rows.append([f"Mean within {len(whole)} hospitals", *means, None, None])
+    whole = sum(all(map(_has_value, figures)) for figures in scores.values())
+    if whole > 1:
+        rows.append([f"Mean within {whole} hospitals", *(task.mean[arm][task.headline] for arm in arms), None, None])
     header = ["Hospital", *map(title, arms), "Gain over alone", "Gain over baseline"]
     table = Table(f"{name}.answer", f"{metric}, with 95% intervals", header, rows)
-
-    marks = [
-        charts.Interval(site, figure.value, figure.low, figure.high, title(arm), ARMS.index(arm))
-        for site, figures in scores.items()
-        for arm, figure in zip(arms, figures, strict=True)
-        if figure and figure.value is not None
-    ]
-    gains = [
-        charts.Interval(site, gain.value, gain.low, gain.high, f"Over {arm}", style)
-        for site in task.sites
-        for style, arm in enumerate(("alone", "baseline"), 1)
-        if (gain := task.figure(site, "gain", arm)) and gain.value is not None
-    ]
-    drawn = []
-    if marks:
-        caption = f"{metric} of each model"
-        drawn.append(Chart(f"{name}.scores", caption, charts.intervals(caption, marks, metric)))
-    if gains:
-        caption, axis = "Gain of the federated model", f"Difference in {metric}; right of the line favours federated"
-        drawn.append(Chart(f"{name}.gains", caption, charts.intervals(caption, gains, axis, reference=0)))
     over_alone = {site: task.figure(site, "gain", "alone") for site in task.sites}
-    shown = {
-        site: with_interval(gain, sign=True) for site, gain in over_alone.items() if gain and gain.value is not None
-    }
-    return Answer(metric, shown, joining, baseline, Block(name, drawn, [table]))
+    gains = {site: with_interval(gain, sign=True) for site, gain in over_alone.items() if _has_value(gain)}
+    return Answer(metric, gains, joining, baseline, Block(name, list(_charts(name, task, task.headline)), [table]))
+
+
+def _charts(name: str, task: TaskResults, headline: str) -> Iterator[Chart]:
+    def marks(paths: dict[str, tuple[str, str]], first_style: int) -> list[charts.Interval]:
+        return [
+            charts.Interval(site, figure.value, figure.low, figure.high, legend, style)
+            for site in task.sites
+            for style, (legend, path) in enumerate(paths.items(), first_style)
+            if (figure := task.figure(site, *path)) and figure.value is not None
+        ]
+
+    metric = title(headline)
+    if scores := marks({title(arm): (arm, headline) for arm in ARMS}, 0):
+        caption = f"{metric} of each model"
+        yield Chart(f"{name}.scores", caption, charts.intervals(caption, scores, metric))
+    if gains := marks({f"Over {arm}": ("gain", arm) for arm in ("alone", "baseline")}, 1):
+        caption, axis = "Gain of the federated model", f"Difference in {metric}; right of the line favours federated"
+        yield Chart(f"{name}.gains", caption, charts.intervals(caption, gains, axis, reference=0))
+
+
+def _has_value(figure: Figure | None) -> TypeGuard[Figure]:
+    return figure is not None and figure.value is not None
 
 
 def _gain(task: TaskResults, site: str, arm: str) -> Figure | None:
     """Without a gain, a score that is missing tells why."""
     score = task.figure(site, "federated", task.headline or "")
     return task.figure(site, "gain", arm) or (score if score and score.value is None else None)
-
-
-def _values(figures: list[Figure | None]) -> list[float]:
-    return [figure.value for figure in figures if figure and figure.value is not None]

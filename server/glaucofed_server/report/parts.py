@@ -32,16 +32,16 @@ def title(name: str) -> str:
     return TITLES.get(name, name.replace("_", " ").capitalize())
 
 
-def telling_digits(figure: Figure) -> int:
-    """Three decimals, or as many as show on which side of zero each end of the interval lies."""
-    nearest = min(abs(figure.low or 0), abs(figure.high or 0))
-    return next((digits for digits in (3, 4, 5) if nearest == 0 or round(nearest, digits)), 6)
+def bound(end: float, *, sign: bool = False) -> str:
+    """An end of an interval, to three decimals or to as many as show on which side of zero it lies."""
+    return number(end, next((digits for digits in (3, 4, 5) if end == 0 or round(end, digits)), 6), sign)
 
 
 def with_interval(figure: Figure, digits: int | None = 3, *, sign: bool = False) -> str:
-    if figure.low is None:
-        return number(figure.value, digits, sign)
-    value, low, high = (number(part, telling_digits(figure), sign) for part in (figure.value, figure.low, figure.high))
+    value = number(figure.value, digits, sign)
+    if figure.low is None or figure.high is None:
+        return value
+    low, high = (bound(end, sign=sign) for end in (figure.low, figure.high))
     return Markup('{}<small class="nowrap">{} to {}</small>').format(value, low, high)
 
 

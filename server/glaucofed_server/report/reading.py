@@ -9,11 +9,9 @@ from pydantic import BaseModel, Field
 from glaucofed_common.config import Name
 from glaucofed_common.graph import Graph
 from glaucofed_common.preferences import Preference
-from glaucofed_common.results import Curve, Figure
+from glaucofed_common.results import ARMS, HEADLINES, Curve, Figure
 from glaucofed_server.report.parts import title
-from glaucofed_server.results import HEADLINES
 
-ARMS = ("federated", "alone", "baseline", "pooled")
 GROUPS = ("gain", "curves", "subgroups", "flow", "cohort", "sets", "preferences")  # below a site; not arms
 
 
@@ -44,6 +42,7 @@ class TaskResults(BaseModel):
     graph: Graph | None = None
     graph_withheld: str | None = None
     comparison: dict[str, Any] | None = None
+    mean: dict[str, dict[str, float]] = Field(default_factory=dict)  # over the sites that have every arm
     sites: dict[Name, dict[str, Any]] = Field(default_factory=dict)
 
     @property

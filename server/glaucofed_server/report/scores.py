@@ -1,9 +1,9 @@
 """The sections on how the models scored and learned."""
 
-from glaucofed_common.results import Curve
+from glaucofed_common.results import ARMS, Curve
 from glaucofed_common.web import charts
 from glaucofed_server.report.parts import Block, Cell, Chart, Table, title
-from glaucofed_server.report.reading import ARMS, GROUPS, TaskResults
+from glaucofed_server.report.reading import GROUPS, TaskResults
 
 CURVES = {
     "roc": ("ROC", "1 \N{MINUS SIGN} specificity", "Sensitivity"),
