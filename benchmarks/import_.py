@@ -1,6 +1,9 @@
 """Importing a large synthetic table, against `pandas.read_csv` plus `to_sql` on the same file.
 
-python -m benchmarks import [ROWS] [ROWS_PER_PATIENT] [REPEATS]
+The usual table has 12 columns and ten visits a patient. The narrow one is the hardest case: seven columns, no dates,
+and another patient in each row.
+
+python -m benchmarks import [ROWS] [REPEATS]
 """
 
 import multiprocessing
@@ -23,7 +26,7 @@ from glaucofed_common.catalogue import CATALOGUE
 BIOMARKERS = ("age", "iop", "corneal_thickness", "field_md", "field_psd", "rnfl_average", "gcc_average", "disc_area")
 
 
-def write_table(path: Path, rows: int, per_patient: int) -> None:
+def usual_table(rows: int, per_patient: int = 10) -> pd.DataFrame:
     random = np.random.default_rng(0)
     row = random.permutation(rows)
     visit = row % per_patient
@@ -36,7 +39,14 @@ def write_table(path: Path, rows: int, per_patient: int) -> None:
     for name in BIOMARKERS:
         one = CATALOGUE[name]
         table[name] = random.normal(one.typical, one.spread, rows).clip(one.low, one.high).round(2)
-    pd.DataFrame(table).to_csv(path, index=False)
+    return pd.DataFrame(table)
+
+
+def write_tables(folder: Path, rows: int) -> None:
+    usual_table(rows).to_csv(folder / "large.csv", index=False)
+    usual_table(rows // 10).to_csv(folder / "small.csv", index=False)
+    narrow = usual_table(rows, per_patient=1)[["patient", "eye", "label", *BIOMARKERS[:4]]]
+    narrow.round({"age": 0, "iop": 1, "corneal_thickness": 0}).to_csv(folder / "narrow.csv", index=False)
 
 
 def ours(table: Path) -> int:
@@ -54,16 +64,16 @@ def baseline(table: Path) -> None:
         pd.read_csv(table).to_sql("rows", db, index=False)
 
 
-def run(rows=1_000_000, per_patient=10, repeats=3) -> dict:
-    rows, per_patient = int(rows), int(per_patient)
+def run(rows=1_000_000, repeats=3) -> dict:
+    rows = int(rows)
     with tempfile.TemporaryDirectory() as folder:
-        large, small = Path(folder, "large.csv"), Path(folder, "small.csv")
-        # Memory is measured first, and in new processes, so that neither the table's making nor the baseline counts.
+        large, small, narrow = (Path(folder, f"{name}.csv") for name in ("large", "small", "narrow"))
+        # Memory is measured first, and in new processes, so that neither the tables' making nor the baseline counts.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-            pool.submit(write_table, large, rows, per_patient).result()
-            peak = pool.submit(ours, large).result()
-        write_table(small, rows // 10, per_patient)
+            pool.submit(write_tables, Path(folder), rows).result()
+            peak, narrow_peak = (pool.submit(ours, table).result() for table in (large, narrow))
         times = side_by_side(lambda: ours(large), lambda: baseline(large), int(repeats))
+        narrow_times = side_by_side(lambda: ours(narrow), lambda: baseline(narrow), int(repeats))
         tenth = seconds(lambda: ours(small))
     return {
         "rows": rows,
@@ -71,4 +81,5 @@ def run(rows=1_000_000, per_patient=10, repeats=3) -> dict:
         "peak_mb": peak,
         "tenth_s": round(tenth, 3),
         "growth": round(times["ours_s"] / tenth, 1),
+        "narrow": narrow_times | {"peak_mb": narrow_peak},
     }

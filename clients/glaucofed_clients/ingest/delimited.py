@@ -86,9 +86,9 @@ def _batches(path: Path, file: TextIO, layout: Layout) -> Iterator[pa.RecordBatc
     swallowed = r'\n(?:[^\n{0}]*{0}){{{1}}}.*"\s*$'.format(re.escape(layout.delimiter), width - 1)
     file.seek(0)
     deque(itertools.islice(file, layout.lines), maxlen=0)
-    options = {"sep": layout.delimiter, "skipinitialspace": True, "dtype": object, "na_filter": False}
+    options = {"sep": layout.delimiter, "skipinitialspace": True, "dtype": "str", "na_filter": False}
     for frame in pd.read_csv(file, names=names, index_col=False, chunksize=BATCH_CELLS // len(names), **options):
-        columns = [pa.array(frame[name], pa.string()) for name in names]
+        columns = [pa.chunked_array(frame[name]).combine_chunks() for name in names]
         for place, column in enumerate(columns):
             if place >= width:
                 wrong, fault = r"\S", f"has more cells than the header's {width}; quote a cell that holds a delimiter"

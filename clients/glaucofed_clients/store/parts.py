@@ -97,13 +97,15 @@ def upsert(db: sqlite3.Connection, keys: Mapping[str, Array], fields: Mapping[st
 
 def insert(db: sqlite3.Connection, statement: str, row: str, columns: Sequence[Array], order: Array) -> None:
     """Run `statement` on the rows of `columns` in `order`, with many a `row` for its `{}`: that halves the time."""
-    many = max(1, min(100, 10_000 // len(columns)))
+    width = len(columns)
+    many = max(1, min(100, 10_000 // width))
+    batch, size = statement.format(", ".join([row] * many)), many * width
     for start in range(0, len(order), CHUNK):
         chosen = order[start : start + CHUNK]
-        cells = np.empty((len(chosen), len(columns)), dtype=object)
+        cells: list[object] = [None] * (len(chosen) * width)  # row after row
         for place, column in enumerate(columns):
-            cells[:, place] = column[chosen]
-        whole = len(chosen) // many * many
+            cells[place::width] = column[chosen].tolist()
+        whole = len(cells) // size * size
         if whole:
-            db.executemany(statement.format(", ".join([row] * many)), cells[:whole].reshape(whole // many, -1).tolist())
-        db.executemany(statement.format(row), cells[whole:].tolist())
+            db.executemany(batch, (cells[at : at + size] for at in range(0, whole, size)))
+        db.executemany(statement.format(row), (cells[at : at + width] for at in range(whole, len(cells), width)))

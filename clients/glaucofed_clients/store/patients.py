@@ -48,7 +48,7 @@ def add(db: sqlite3.Connection, identities: Identities, parts: Parts, moved: Map
     own = identities.draws(parts.clinic_ids)
     numbers = identities.numbers_of(own)
     used = np.flatnonzero(np.bincount(parts.patient, minlength=len(numbers)))
-    used = used[np.argsort(numbers[used])]
+    used = used[np.argsort(numbers[used])]  # in the file's order, a patient's place could give their id away
     new = used[np.diff(numbers[used], prepend=-1) != 0]
     if next_page := db.execute("SELECT coalesce(max(id) + 1, 0) FROM pages").fetchone()[0]:
         new = new[~np.isin(numbers[new], _places(db, numbers[new])[0])]
