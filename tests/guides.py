@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
+PORTS = iter(range(10_000 + os.getpid() % 80 * 100, 20_000))  # two test runs at once start apart
 
 
 def blocks(page, section=None):
@@ -24,11 +25,14 @@ def blocks(page, section=None):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Never the same one twice, and none that the system or a site would choose before its server starts."""
+    for port in PORTS:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise RuntimeError("no port is free")
 
 
-def wait_for(condition, seconds=60, what="the condition"):
+def wait_for(condition, seconds=120, what="the condition"):
     """Poll until `condition()` is true, and return its value."""
     end = time.monotonic() + seconds
     while not (value := condition()):

@@ -54,17 +54,15 @@ class Authority:
     def credentials(self, stem: str) -> Credentials:
         return Credentials(self.folder / f"{stem}.crt", self.folder / f"{stem}.key")
 
-    def issue(self, into: Credentials, name: str, hosts: Iterable[str] = (), days: float = DAYS) -> Credentials:
-        """Write a new key and certificate with the common name `name`: a server's with `hosts`, else a client's."""
+    def issue(self, into: Credentials, name: str, hosts: Iterable[str], days: float = DAYS) -> Credentials:
+        """Write a new key and a server's certificate for `hosts`, with the common name `name`."""
         alternatives = [_alternative(host) for host in dict.fromkeys(hosts)]
         key = ec.generate_private_key(ec.SECP256R1())
         own = self.credentials("ca")
         signer = cast(ec.EllipticCurvePrivateKey, serialization.load_pem_private_key(own.key.read_bytes(), None))
-        purpose = ExtendedKeyUsageOID.SERVER_AUTH if alternatives else ExtendedKeyUsageOID.CLIENT_AUTH
         builder = _start(name, read_certificate(own.certificate).subject, key, signer, days, authority=False)
-        builder = builder.add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
-        if alternatives:
-            builder = builder.add_extension(x509.SubjectAlternativeName(alternatives), critical=False)
+        builder = builder.add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        builder = builder.add_extension(x509.SubjectAlternativeName(alternatives), critical=False)
         _save(into, builder.sign(signer, hashes.SHA256()), key)
         return into
 
@@ -103,10 +101,6 @@ def hosts_of(certificate: x509.Certificate) -> list[str]:
 
 def days_left(certificate: x509.Certificate) -> float:
     return (certificate.not_valid_after_utc - datetime.now(UTC)) / timedelta(days=1)
-
-
-def fingerprint(certificate: x509.Certificate) -> str:
-    return certificate.fingerprint(hashes.SHA256()).hex()
 
 
 def _alternative(host: str) -> x509.GeneralName:

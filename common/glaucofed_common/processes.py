@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import random
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -74,6 +76,14 @@ def is_locked(path: Path) -> bool:
     except BlockingIOError:
         return True
     return False
+
+
+def free_port() -> int:
+    """A port below those that the system hands out by itself, so that it is still free when its server starts."""
+    for port in random.SystemRandom().sample(range(20_000, 32_000), 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise Failure("no free port was found between 20000 and 32000")
 
 
 def write_state(path: Path, state: BaseModel) -> None:

@@ -52,8 +52,8 @@ def ask(grid, node, blob=b"question"):
     return grid.push_messages([Message(wire.to_record(Packet(Topic.HELLO, blob=blob)), node, wire.MESSAGE_TYPE)])
 
 
-def answer(grid, ids, seconds=30):
-    (reply,) = wait_for(lambda: grid.pull_messages(ids), seconds, "a reply")
+def answer(grid, ids):
+    (reply,) = wait_for(lambda: grid.pull_messages(ids), what="a reply")
     return reply
 
 

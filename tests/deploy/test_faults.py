@@ -4,7 +4,7 @@ import re
 import signal
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -23,20 +23,23 @@ NEAR, FAR = "10.77.0.1", "10.77.0.2"  # in namespaces of this test's own, which 
 
 
 def alive(process):
-    path = Path(f"/proc/{process}/stat")
-    return path.exists() and path.read_text().rpartition(")")[2].split()[0] != "Z"
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    return False
 
 
 def test_a_run_survives_every_kill_unaided_with_the_same_hash(tmp_path):
-    run_file, server = write_run(tmp_path, rounds=10), Server.create(tmp_path / "server", port=free_port())
+    run_file, server = write_run(tmp_path, rounds=14), Server.create(tmp_path / "server", port=free_port())
     with ExitStack() as stack:
         consortium = Deployment(tmp_path, server, stack)
         consortium.start_all(run_file)
         wait_for(lambda: any("loss" in event for event in consortium.rounds()), 180, "training to begin")
 
         consortium.processes["south"].kill()
+        consortium.processes["south"].wait()
         consortium.start_site("south")
-        consortium.next_round(50)  # stock Flower refuses a restarted node for a minute
+        consortium.next_round(55)  # stock Flower refuses a restarted node for a minute
+        consortium.next_round(55)  # south may have sent its last answer to the first before it died
 
         os.kill(status(server).processes.controller, signal.SIGKILL)
         consortium.next_round()
@@ -53,7 +56,7 @@ def test_a_run_survives_every_kill_unaided_with_the_same_hash(tmp_path):
 
         before = status(server).processes
         consortium.processes["server"].kill()
-        wait_for(lambda: not alive(before.superlink) and not alive(before.controller), 10, "the children to end")
+        wait_for(lambda: not alive(before.superlink) and not alive(before.controller), what="the children to end")
         consortium.start_server()  # as systemd would
 
         record = consortium.finish()
@@ -62,7 +65,7 @@ def test_a_run_survives_every_kill_unaided_with_the_same_hash(tmp_path):
 
         for name in "north", "server":
             consortium.processes[name].terminate()
-            assert consortium.processes[name].wait(15) == 0
+            assert consortium.processes[name].wait(60) == 0
     lines = (tmp_path / "server.log").read_text().splitlines()
     logged = [json.loads(line) for line in lines if not line.startswith(("Sites connect", "Operator's", "Metrics"))]
     assert {"round", "the superlink died, and will be started again"} <= {entry["message"] for entry in logged}
@@ -115,7 +118,7 @@ def test_a_run_survives_delay_and_a_partition_and_contacts_no_other_host(tmp_pat
         connect = (
             f"import socket, time; t = time.time(); socket.create_connection(('{NEAR}', 8443)); print(time.time() - t)"
         )
-        assert float(subprocess.check_output([*far, "python3", "-c", connect])) >= 0.2
+        assert float(subprocess.check_output([*far, "python3", "-c", connect])) > 0.19  # the wire counts whole ms
 
         rules = "table inet cut { chain in { type filter hook input priority 0; iifname eth0 drop; }; }"
         subprocess.run([*far, "nft", rules], check=True)

@@ -17,7 +17,7 @@ from glaucofed.cli.main import app
 from tests.guides import ROOT
 
 DEPLOY = ROOT / "deploy"
-UNITS = sorted((DEPLOY / "systemd").glob("*.service"))
+UNITS = sorted(DEPLOY.glob("*/*.service"))
 DOCKERFILE = [line.split(" ", 1) for line in (DEPLOY / "Dockerfile").read_text().splitlines() if line[:1].isupper()]
 
 
@@ -37,7 +37,9 @@ def test_systemd_accepts_a_unit_and_the_program_its_command(unit, tmp_path):
     assert verdict.returncode == 0 and copy.name not in verdict.stderr, verdict.stderr
     settings = configparser.ConfigParser(interpolation=None)
     settings.read_string(text)
-    check_command(shlex.split(settings["Service"]["ExecStart"])[1:])
+    program, *words = shlex.split(settings["Service"]["ExecStart"])
+    if Path(program).name != "mosquitto":
+        check_command(words)
 
 
 def test_compose_starts_real_commands_on_declared_volumes():

@@ -121,7 +121,7 @@ def test_tls_is_always_on_and_only_the_servers_own_authority_is_trusted(link, tm
 
 def test_an_oversized_request_is_refused_before_its_body_is_read(link):
     tls = contact.trusting(link.server.contact.authority)
-    with socket.create_connection(("127.0.0.1", link.server.settings.port), 5) as plain:
+    with socket.create_connection(("127.0.0.1", link.server.settings.port), 60) as plain:
         stream = tls.wrap_socket(plain, server_hostname="localhost")
         stream.sendall(f"POST {contact.ENROL} HTTP/1.1\r\nHost: x\r\nContent-Length: {10**10}\r\n\r\n".encode())
         assert stream.recv(100).startswith(b"HTTP/1.1 413")

@@ -66,7 +66,8 @@ def photograph(view, name):
         view.screenshot(path=Path(folder, f"operator-{name}-{view.viewport_size['width']}.png"), full_page=True)
 
 
-def test_the_page_empty_and_full_at_laptop_and_phone_width(tmp_path):
+def test_the_page_empty_and_full_at_laptop_and_phone_width(tmp_path, monkeypatch):
+    monkeypatch.setattr(page, "REFRESH_SECONDS", 3600)  # or it would reload under the checks
     server = Server.create(tmp_path / "server")
     with locked(server.lock, ""), page.running(server) as address, chromium() as browser:
         link = f"{address}/?token={page.token(server)}"

@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from glaucofed.synthetic import cohort
-from glaucofed_clients.agent import check, enrolment
+from glaucofed_clients.agent import check, enrolment, service
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Failure, InputError
 from glaucofed_server.hosting.folder import Server
@@ -55,11 +55,13 @@ def test_a_site_with_data_enrols_later_and_passes_every_check(site, capsys):
     assert (state["enrolled"], state["running"], state["connected"]) == (True, False, False)
 
 
-def test_a_used_file_is_refused_and_the_earlier_enrolment_stays(link, site, tmp_path, capsys):
-    file, name = invitation(link.server, tmp_path, new_name()), site.name
+def test_another_sites_file_and_a_used_one_are_refused_and_the_earlier_enrolment_stays(link, site, tmp_path, capsys):
+    file, name = invitation(link.server, tmp_path, other := new_name()), site.name
+    with pytest.raises(InputError, match=f"is for '{other}'"):
+        command("site", "init", site.folder, "--enrolment", file)
     command("site", "init", tmp_path / "first", "--enrolment", file)
     with pytest.raises(InputError, match="has been used"):
-        command("site", "init", site.folder, "--enrolment", file)
+        command("site", "init", site.folder, "--enrolment", file, "--name", other)
     assert Site.open(site.folder).name == name and not failures(capsys, site)
 
 
@@ -113,6 +115,19 @@ def test_the_clock_version_disk_and_policy_are_checked(site, capsys, monkeypatch
     assert "ahead" in found["clock"] and "9.0" in found["version"] and "12 of 12" in found["data"]
     (site.folder / "policy.toml").write_text("min_patient = 5")
     assert "did you mean 'min_patients'" in failures(capsys, site)["policy"]
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"), [("[reliabilty]", "reliability"), ("[reliability]\nfixation_loses = 20", "fixation_losses")]
+)
+def test_a_typing_error_in_the_settings_stops_the_start_and_the_check(tmp_path, text, meant):
+    site = Site.create(tmp_path, "north")
+    with (tmp_path / "site.toml").open("a") as file:
+        file.write(text)
+    with pytest.raises(InputError, match=f"did you mean '{meant}'"), service.running(site):
+        pass
+    with pytest.raises(InputError, match=f"did you mean '{meant}'"):
+        command("site", "check", tmp_path)
 
 
 def test_a_site_without_a_server_is_told_how_to_enrol(tmp_path, capsys):

@@ -63,7 +63,7 @@ def test_revoking_ends_the_connection_and_new_credentials_keep_the_outbox(mosqui
     old = read_access(folder)
     with pytest.raises(ConnectionError), Link(old).connected() as link:
         assert setup.revoke_device(site, "tono")
-        wait_until(lambda: link.receive(1), 10)
+        wait_until(lambda: link.receive(1))
     with running(site):
         with device(site) as tono:
             tono.record(*pressures(2))

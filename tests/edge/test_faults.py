@@ -7,7 +7,7 @@ import pytest
 from iotcore import Broker
 from PIL import Image
 
-from benchmarks import outage
+from benchmarks import outage_scores
 from benchmarks.brokers import Mosquitto, broker_site, wait_until
 from glaucofed_clients.edge import overview
 from glaucofed_clients.edge.contract import READINGS, STATUS, device_topic, encode
@@ -157,7 +157,7 @@ def test_a_site_runs_one_bridge_at_a_time(site):
 
 @pytest.mark.system
 def test_each_reading_is_stored_once_while_everything_is_killed():
-    found = outage.run(readings=10_000, devices=10, kills=9)
+    found = outage_scores.run(readings=10_000, devices=10, kills=9)
     assert found["overflows"] >= 1
     assert found["stored"] == 10_000
     assert found["absent"] == found["extra"] == found["missing"] == found["quarantined"] == 0

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from benchmarks.brokers import wait_until
 from glaucofed.cli.main import app
 from glaucofed.simulation.devices import instruments, write_labels
 from glaucofed.synthetic import BIOMARKERS, cohort
@@ -102,6 +103,7 @@ def test_score_shows_the_newest_model_with_and_without_its_preference(site):
         shown = glaucofed("devices", "score", enrol(site), "iop=28", "rnfl_average=900")
         with pytest.raises(InputError, match="did you mean 'iop'"):
             glaucofed("devices", "score", enrol(site), "ipo=28")
+        wait_until(lambda: overview.devices(site)[0].models == {"diagnosis": 2})
     risks = [word for word in shown.split() if word.startswith("0.")]
     assert "version 2" in shown and "rnfl_average is left out" in shown and risks[0] != risks[1]
     assert json.loads(glaucofed("site", "device", "list", site.folder, "--json"))[0]["models"] == {"diagnosis": 2}

@@ -42,6 +42,7 @@ def test_a_receipt_takes_the_form_of_the_reading(intake):
 
     assert json.loads(receipt(json_reading()))["settled_through"] == "1"
     assert receipt(binary(json_reading())) == b"\x08\x01"
+    assert "nor a JSON object" in json.loads(receipt(b"iop=24\n"))["refused"][0]["reason"]
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,7 @@ def test_units_are_converted(site, intake):
         (json_reading(values=values(iop=(300, "mmHg"))), "possible range"),
         (json_reading(values=2 * values(iop=(18, "mmHg"))), "given twice"),
         (json_reading(values={"iop": 18}), "list of objects"),
+        (json_reading(values=None, iop=18), 'iop: put it in "values"'),
         (json_reading(values=None), "neither a value nor an image"),
         (json_reading(values=None, photo="bm8gaW1hZ2U="), "photo"),
         (json_reading(eye=None), "say RIGHT, LEFT or UNKNOWN"),

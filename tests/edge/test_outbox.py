@@ -8,7 +8,7 @@ from glaucofed_clients.edge.outbox import Outbox
 from glaucofed_clients.edge.window import PATIENCE, READINGS_UNDER_WAY, Window
 from glaucofed_common.errors import Failure, InputError
 from glaucofed_common.proto.device_pb2 import Reading, Receipt, Span
-from tests.edge.rig import pressures
+from tests.edge.rig import device, pressures
 
 
 def sequences(payloads):
@@ -34,6 +34,15 @@ def test_an_oversized_reading_is_refused_and_leaves_no_gap(tmp_path):
         outbox.add([*pressures(1), make_reading("P", eye="left", photo=bytes(MAX_PAYLOAD))], "T1")
     outbox.add(pressures(1), "T1")
     assert sequences(Window(outbox).fresh(0)) == [1]
+
+
+def test_the_usual_mistakes_with_the_library_are_named(site):
+    with pytest.raises(InputError, match="iop must be a number with its unit"):
+        make_reading("P1", {"iop": 24.5})
+    tono = device(site)
+    tono.record(*pressures(1))
+    with pytest.raises(InputError, match="not switched on"):
+        tono.flush()
 
 
 def test_an_outbox_in_use_or_of_a_later_format_is_refused(tmp_path):

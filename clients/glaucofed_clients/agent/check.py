@@ -12,6 +12,7 @@ from typing import Literal
 from glaucofed_clients.agent import enrolment
 from glaucofed_clients.agent.connection import Connection, Refused, Unreachable, certificate_fault, hello
 from glaucofed_clients.agent.fleet import Fleet
+from glaucofed_clients.agent.settings import read_settings
 from glaucofed_clients.agent.state import lock_file
 from glaucofed_clients.edge.registry import broker_settings
 from glaucofed_clients.edge.setup import check_broker
@@ -34,7 +35,8 @@ class Check:
 
 
 def check_site(site: Site) -> list[Check]:
-    """Changes nothing, and may run beside `site start`."""
+    """Changes nothing, and may run beside `site start`. A mistake in `site.toml` is an `InputError`."""
+    read_settings(site)
     done = {check.name: check for check in _server_checks(site)}
     checks = [done.get(name, Check(name, "skipped", "the server was not reached")) for name in OF_THE_SERVER]
     own = {"policy": _policy, "data": _data, "broker": _broker, "disk": _disk}

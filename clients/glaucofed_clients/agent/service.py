@@ -11,7 +11,8 @@ from prometheus_client import Metric
 
 from glaucofed_clients.agent import enrolment
 from glaucofed_clients.agent.loop import Agent
-from glaucofed_clients.agent.state import AgentSettings, Services, agent_file, lock_file, services_file
+from glaucofed_clients.agent.settings import read_settings
+from glaucofed_clients.agent.state import Services, agent_file, lock_file, services_file
 from glaucofed_clients.clinic import service as clinic_service
 from glaucofed_clients.edge import service as edge_service
 from glaucofed_clients.site import Site
@@ -39,7 +40,7 @@ class Started:
 @contextmanager
 def running(site: Site) -> Iterator[Started]:
     """It needs no server: the agent waits until the site has enrolled and the server answers."""
-    settings, _, _ = site.section("agent", AgentSettings), site.policy, enrolment.connection(site)  # fail on a mistake
+    settings, _ = read_settings(site).agent, site.policy  # a mistake in either file stops the start
     with ExitStack() as stack:
         stack.enter_context(locked(lock_file(site), f"the site in {site.folder} is running already"))
         for stale in agent_file(site), services_file(site):

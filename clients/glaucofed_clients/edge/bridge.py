@@ -2,7 +2,7 @@
 
 import threading
 import time
-from functools import lru_cache, partial
+from functools import lru_cache
 
 from glaucofed_clients.edge.contract import READINGS, RECEIPTS, STATUS, device_topic, model_topic
 from glaucofed_clients.edge.intake import Intake
@@ -17,10 +17,20 @@ TICK = 0.25  # seconds between looks at the site's models
 SUBSCRIPTIONS = device_topic("+", READINGS), device_topic("+", STATUS)
 
 
-def run_bridge(site: Site, stop: threading.Event, ready: threading.Event | None = None) -> None:
-    """Work until `stop`, through any outage of the broker or the store. `ready` is set once it has subscribed."""
+def run_bridge(site: Site, stop: threading.Event, ready: threading.Event) -> None:
+    """Work until `stop`, through any outage of the broker or the store.
+
+    `ready` is set once it has subscribed and sent the models, or has failed to: a site also starts without Mosquitto.
+    """
+
+    def attempt() -> None:
+        try:
+            _session(site, stop, ready)
+        finally:
+            ready.set()
+
     try:
-        keep_trying(partial(_session, site, stop, ready or threading.Event()), stop, "bridge")
+        keep_trying(attempt, stop, "bridge")
     finally:
         site.store.close()
 
@@ -29,11 +39,12 @@ def _session(site: Site, stop: threading.Event, ready: threading.Event) -> None:
     """Whatever has arrived while one batch was stored is the next batch, so no reading waits for a timer."""
     intake, publisher, next_look = Intake(site), Publisher(site), 0.0
     with Link(site_access(site), lasting=True).connected(SUBSCRIPTIONS) as link:
-        ready.set()
         while not stop.is_set():
             if time.monotonic() >= next_look:
                 for task, payload in publisher.changes().items():
                     link.publish(model_topic(task), payload, retain=True)
+                link.drain()
+                ready.set()
                 next_look = time.monotonic() + TICK
             if messages := link.receive(TICK):
                 # A reading that was retained by mistake returns with every subscription, even once it is erased.

@@ -9,6 +9,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError, Message
 
+from glaucofed_common.catalogue import CATALOGUE
 from glaucofed_common.errors import InputError, suggest
 
 ROOT = "glaucofed/v1"
@@ -17,6 +18,7 @@ MAX_PAYLOAD = 32 << 20  # bytes
 MAX_SEQUENCE = 2**53  # up to here, every JSON reader counts exactly
 
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?[ \t\r\n]*[{\[]")
+_CONTROL = re.compile(rb"[\x00-\x08]")
 
 
 def device_topic(device: str, kind: str) -> str:
@@ -29,6 +31,11 @@ def model_topic(task: str) -> str:
 
 def is_json(payload: bytes) -> bool:
     return _JSON_START.match(payload) is not None
+
+
+def is_text(payload: bytes) -> bool:
+    """Whether its sender wants an answer in JSON. The binary form holds a control character: its first field's tag."""
+    return is_json(payload) or not _CONTROL.search(payload)
 
 
 def encode(message: Message, *, as_json: bool = False) -> bytes:
@@ -91,6 +98,8 @@ def _checked(fields: dict[str, Any], kind: Descriptor) -> dict[str, Any]:
     checked = {}
     for key, value in fields.items():
         field = kind.fields_by_name.get(key) or kind.fields_by_camelcase_name.get(key)
+        if field is None and key in CATALOGUE:
+            raise InputError(f'{key}: put it in "values", as {{"name": "{key}", "value": ..., "unit": ...}}')
         if field is None:
             raise InputError(f"unknown key {key!r:.70}; {suggest(key[:70], kind.fields_by_name)}")
         if value is not None:

@@ -40,8 +40,12 @@ def make_reading(
         raise InputError(f"eye: {eye!r} is not known; {suggest(str(eye), filter(None, EYES))}")
     moment = (taken_at or datetime.now().astimezone()).isoformat()
     reading = Reading(patient=patient, eye=EYES[eye], taken_at=moment, photo=photo, angiogram=angiogram)
-    for name, (number, unit) in (values or {}).items():
-        reading.values.add(name=name, value=number, unit=unit)
+    for name, given in (values or {}).items():
+        try:
+            number, unit = given
+            reading.values.add(name=name, value=number, unit=unit)
+        except (TypeError, ValueError):
+            raise InputError(f"values: {name} must be a number with its unit, such as (24.5, 'mmHg')") from None
     return reading
 
 
@@ -107,7 +111,7 @@ class Device:
     def wait_for_model(self, task: str | None = None, *, version: int = 1, timeout: float | None = None) -> Update:
         """Wait until the device runs at least that version of the task's model, or of any task's."""
         if not self._wait(lambda: self._has(task, version), timeout):
-            raise Failure(f"device '{self.name}' has no such model yet; does the site run, and has it trained an MLP?")
+            raise Failure(f"device '{self.name}' got no model; does its site run, and has it trained that MLP?")
         return self.model(task)
 
     def model(self, task: str | None = None) -> Update:
@@ -132,6 +136,8 @@ class Device:
         return any(update.version >= version for name, update in self.models.items() if task in (None, name))
 
     def _wait(self, condition: Callable[[], bool], timeout: float | None) -> bool:
+        if not self._thread.is_alive():
+            raise InputError(f"device '{self.name}' is not switched on; use it as `with Device(...) as device:`")
         with self._changed:
             return self._changed.wait_for(condition, timeout)
 
@@ -162,7 +168,7 @@ class Device:
                     link.acknowledge([message])
                     with self._changed:
                         self._changed.notify_all()
-                if time.monotonic() - connected > PATIENCE / 2:
+                if link.drained and time.monotonic() - connected > PATIENCE / 2:
                     self._caught_up.set()
             link.publish(status, self._status(window, online=False), retain=True)
 

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from dataclasses import dataclass, field
 
-from glaucofed_clients.edge.contract import MAX_SEQUENCE, encode, is_json
+from glaucofed_clients.edge.contract import MAX_SEQUENCE, encode, is_text
 from glaucofed_clients.edge.progress import Progress
 from glaucofed_clients.edge.vetting import MAX_TEXT
 from glaucofed_clients.store import readings
@@ -97,7 +97,7 @@ class Ledger:
             if account.refused:
                 log.warning("device %s: readings quarantined: %d", device, len(account.refused))
             if account.refused or account.latest is not None:
-                receipts[device] = encode(_receipt(account), as_json=is_json(account.sample))
+                receipts[device] = encode(_receipt(account), as_json=is_text(account.sample))
         return receipts
 
     def _account(self, device: str) -> _Account:

@@ -84,16 +84,24 @@ class Link:
                     raise Failure(f"the broker did not grant '{self._access.client}' its subscriptions")
             yield self
             # Closing with answers still unread would reset the connection, and lose the end of what was sent.
-            self._await(lambda: self._last is None or self._last.is_published())
+            self.drain()
             self._client.disconnect()
         finally:
             if connection := self._client.socket():
                 connection.close()
 
+    @property
+    def drained(self) -> bool:
+        return self._last is None or self._last.is_published()
+
     def publish(self, topic: str, payload: bytes, *, qos: int = 1, retain: bool = False) -> None:
         sent = self._client.publish(topic, payload, qos, retain)
         if qos and not sent.rc:
             self._last = sent
+
+    def drain(self) -> None:
+        """Wait until the broker has taken all that was published."""
+        self._await(lambda: self.drained)
 
     def acknowledge(self, messages: Sequence[Message]) -> None:
         for message in messages:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import pwd
 import secrets
+import shlex
 import signal
 import time
 from contextlib import suppress
@@ -51,6 +52,10 @@ include_dir {folder}/conf.d
 
 def configuration_file(site: Site) -> Path:
     return site.folder / "mosquitto" / "mosquitto.conf"
+
+
+def start_command(site: Site) -> str:
+    return shlex.join(["mosquitto", "-c", str(configuration_file(site))])
 
 
 def authority(site: Site) -> Authority:

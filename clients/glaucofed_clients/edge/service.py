@@ -18,7 +18,6 @@ from glaucofed_common.processes import locked
 
 log = logging.getLogger(__name__)
 
-READY_SECONDS = 3  # a site also starts while Mosquitto is down
 RENEW_SECONDS = 24 * 3600
 
 
@@ -39,7 +38,7 @@ def running(site: Site) -> Iterator[None]:
             thread.start()
             stack.callback(thread.join)
             stack.callback(stop.set)
-        ready.wait(READY_SECONDS)
+        ready.wait()
         yield
 
 

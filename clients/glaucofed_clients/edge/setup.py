@@ -1,8 +1,6 @@
 """Setting up a site's broker, and letting devices in or out."""
 
-import random
 import secrets
-import socket
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -23,9 +21,10 @@ from glaucofed_clients.site import Site
 from glaucofed_common.certificates import check_host
 from glaucofed_common.config import check_name
 from glaucofed_common.errors import Failure, InputError, suggest
+from glaucofed_common.processes import free_port
 
 LOCAL_HOST, LOCAL_USER = "127.0.0.1", "local"
-RELOAD_SECONDS = 3
+RELOAD_SECONDS = 10
 
 
 def configure(site: Site, settings: BrokerSettings | None = None) -> None:
@@ -81,7 +80,7 @@ def check_broker(site: Site) -> str:
     if settings.broker == "embedded":
         name, fix = "the embedded broker", f"It starts with `glaucofed site start {site.folder}`"
     else:
-        name, fix = "Mosquitto, with TLS,", f"Start it with `mosquitto -c {mosquitto.configuration_file(site)}`"
+        name, fix = "Mosquitto, with TLS,", f"Start it with `{mosquitto.start_command(site)}`"
     try:
         with Link(site_access(site, mosquitto.CHECK)).connected():
             return f"{name} answers on port {settings.port}"
@@ -100,7 +99,7 @@ def _write(site: Site, registry: Registry, settings: BrokerSettings | None = Non
     hosts = tuple(map(check_host, settings.hosts))
     if hosts and settings.broker == "embedded":
         raise InputError("hosts: the embedded broker serves this machine only; for other hosts, use Mosquitto")
-    settings = settings.model_copy(update={"hosts": hosts, "port": settings.port or _free_port()})
+    settings = settings.model_copy(update={"hosts": hosts, "port": settings.port or free_port()})
     if settings != saved:
         site.save_section(SECTION, settings)
     write_registry(site, registry)
@@ -132,11 +131,3 @@ def _await_login(access: Access) -> None:
         with suppress(Failure), Link(access).connected():
             return
         time.sleep(0.02)
-
-
-def _free_port() -> int:
-    """A port below those that the system hands to outgoing connections, so that it is still free after a restart."""
-    for port in random.SystemRandom().sample(range(20_000, 32_000), 100):
-        with suppress(OSError), socket.create_server((LOCAL_HOST, port)):
-            return port
-    raise Failure("no free port was found for the broker; set one as `port` under [devices] in site.toml")

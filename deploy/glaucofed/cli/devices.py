@@ -89,7 +89,8 @@ def score(
 
     numbers = dict(map(_name_and_number, values))
     with Device(folder, "") as device:
-        device.catch_up(timeout=min(wait, 3))
+        if not device.catch_up(timeout=min(wait, 10)) and device.models:
+            print("The site's broker was not reached, so this is the model that the device had.")
         update = device.wait_for_model(task, timeout=wait)
     known = update.rules.biomarkers
     given = {name: (number, known[name].unit if name in known else "") for name, number in numbers.items()}

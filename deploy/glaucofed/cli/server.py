@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from glaucofed.cli.research import RunFile
-from glaucofed.cli.site import check_unused
+from glaucofed.cli.site import Json, check_unused
 
 commands = typer.Typer()
 
@@ -142,7 +142,7 @@ def resume(folder: Folder, name: RunName, out: Copy = None, wait: Wait = True) -
 
 
 @commands.command()
-def status(folder: Folder, as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+def status(folder: Folder, as_json: Json = False) -> None:
     """Show who is online and what is running."""
     from glaucofed.cli.server_runs import show_status
     from glaucofed_server.hosting import status as reader

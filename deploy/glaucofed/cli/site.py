@@ -40,11 +40,11 @@ def init(
     enrolment: Annotated[
         Path | None, typer.Option("--enrolment", "--enrollment", help="The file from the server's operator.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="Without a server: the site's name. Default: the folder's.")] = None,
+    name: Annotated[str | None, typer.Option(help="Default: the name in the enrolment file, or the folder's.")] = None,
     host: Annotated[str | None, typer.Option(help="Reach the server by this name, not by that in the file.")] = None,
 ) -> None:
     """Create a site, or enrol one that exists. It needs no server."""
-    from glaucofed_clients.agent.enrolment import read_invitation
+    from glaucofed_clients.agent.enrolment import connection, read_invitation
     from glaucofed_clients.edge.setup import configure
     from glaucofed_clients.site import SETTINGS, Site
 
@@ -55,6 +55,11 @@ def init(
         raise InputError(f"--name: the enrolment file is for '{invitation.site}'; leave --name out")
     if invitation and (folder / SETTINGS).exists():
         site = Site.open(folder)
+        if invitation.site not in (site.name, name) and connection(site):
+            raise InputError(
+                f"{folder} is enrolled as '{site.name}', and {enrolment} is for '{invitation.site}'; "
+                f"ask the operator for this site's own file, or add --name {invitation.site} to rename the site"
+            )
     else:
         if not (folder / SETTINGS).exists():
             check_unused(folder, enrolment)

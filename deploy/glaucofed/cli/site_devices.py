@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from glaucofed.cli.site import Folder
+from glaucofed.cli.site import Folder, Json
 from glaucofed_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,7 +22,6 @@ commands.add_typer(device, name="device")
 commands.add_typer(quarantine, name="quarantine")
 
 DeviceName = Annotated[str, typer.Argument(metavar="NAME", help="Letters, digits, '-' and '_'.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @commands.command()
@@ -32,11 +31,13 @@ def broker(
     host: Annotated[
         list[str] | None, typer.Option(help="A name or address by which devices reach Mosquitto; may be repeated.")
     ] = None,
-    port: int | None = None,
+    port: Annotated[int | None, typer.Option(help="The broker's port.")] = None,
 ) -> None:
     """Show or change the site's broker, and write its configuration again."""
+    from glaucofed_clients.agent.state import lock_file
     from glaucofed_clients.edge import mosquitto, registry, setup
     from glaucofed_common.config import parse
+    from glaucofed_common.processes import is_locked
 
     site = _open(folder)
     before = registry.broker_settings(site)
@@ -48,9 +49,11 @@ def broker(
         print(f"The embedded broker serves 127.0.0.1:{settings.port} while the site runs.")
     else:
         print(f"Mosquitto serves {', '.join(settings.hosts) or 'this machine only'} on port {settings.port}, with TLS.")
-        print(f"Start it with: mosquitto -c {mosquitto.configuration_file(site)}")
+        print(f"Start it with: {mosquitto.start_command(site)}")
+    if settings != before and is_locked(lock_file(site)):
+        print("The site is running with the old settings: stop it and its broker, and start both again.")
     if settings != before and registry.read_registry(site).active():
-        print("Restart the site and its broker. Devices need new credentials: revoke each one and add it again.")
+        print("Devices need new credentials: revoke each one and add it again.")
 
 
 @device.command()
@@ -79,7 +82,7 @@ def revoke(folder: Folder, name: DeviceName) -> None:
 
 
 @device.command("list")
-def list_devices(folder: Folder, as_json: AsJson = False) -> None:
+def list_devices(folder: Folder, as_json: Json = False) -> None:
     """Show each device's state, its readings and the models that it runs."""
     from glaucofed_clients.edge import overview, publisher
 
@@ -107,7 +110,7 @@ def list_devices(folder: Folder, as_json: AsJson = False) -> None:
 
 
 @quarantine.command("list")
-def list_quarantine(folder: Folder, limit: Annotated[int, typer.Option(min=1)] = 100, as_json: AsJson = False) -> None:
+def list_quarantine(folder: Folder, limit: Annotated[int, typer.Option(min=1)] = 100, as_json: Json = False) -> None:
     """Show the newest entries, each with its reason."""
     from glaucofed_clients.edge import overview
 

@@ -115,19 +115,16 @@ def instruments(site: Site) -> Iterator[Instruments]:
 
 
 def dated(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with a patient and an ISO date in every row, since a reading needs both.
+    """The table with an ISO date in every row, since a reading needs one.
 
     An interval counts from FIRST_DAY, and an eye's undated rows fall on successive days.
     """
     table = table.reset_index(drop=True)
     given = table.reindex(columns=["patient", "eye", "date", "day"])
-    patient = (
-        given["patient"].astype(object).fillna("row-" + (table.index + 1).astype(str).to_series(index=table.index))
-    )
-    turn = given.assign(patient=patient).groupby(["patient", "eye"], dropna=False).cumcount()
+    turn = given.groupby(["patient", "eye"], dropna=False).cumcount()
     stand_in = FIRST_DAY + pd.to_timedelta(given["day"].fillna(turn).round(), unit="D")
     date = pd.to_datetime(given["date"]).fillna(stand_in).dt.strftime("%Y-%m-%d")
-    return table.assign(patient=patient.astype(str), eye=given["eye"].astype(object), date=date)
+    return table.assign(patient=given["patient"].astype(str), eye=given["eye"].astype(object), date=date)
 
 
 def write_labels(table: pd.DataFrame, path: Path) -> None:

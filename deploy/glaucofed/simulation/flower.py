@@ -13,13 +13,12 @@ from glaucofed_clients.agent.connection import Connection, make_key
 from glaucofed_clients.site import Site
 from glaucofed_common.contact import Application
 from glaucofed_common.errors import Failure
-from glaucofed_common.processes import Child, end, spawn
+from glaucofed_common.processes import Child, end, free_port, spawn
 from glaucofed_common.runfile import Run
 from glaucofed_server.controller import execute
 from glaucofed_server.hosting.enrolment import invite, redeem
 from glaucofed_server.hosting.folder import Server
 from glaucofed_server.hosting.link import LinkGrid
-from glaucofed_server.hosting.sockets import free_port
 
 START_SECONDS = 300
 SUPERLINK = "the SuperLink"

@@ -21,6 +21,7 @@ from glaucofed_server.hosting.status import RunStatus, Status, ago, status
 USUAL_PORT = 8700
 REPORT = "report.html"
 LATEST_ROUNDS = 12
+REFRESH_SECONDS = 5  # while a run is under way
 
 
 @dataclass
@@ -97,6 +98,7 @@ class Views:
         reports = {past.name for past in now.runs if (self.server.runs / past.name / REPORT).exists()}
         values = {"tasks": tasks_of(job, run), "settings": job.run} if job and run else {}
         values |= {"status": now, "run": run, "reports": reports, "ago": ago, "latest_rounds": LATEST_ROUNDS}
+        values |= {"refresh": REFRESH_SECONDS}
         return HTMLResponse(render(__package__, template, **values))
 
 

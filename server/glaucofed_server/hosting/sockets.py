@@ -26,11 +26,6 @@ def listen(settings: ServerSettings) -> list[socket.socket]:
     return [_bind(address, settings.port) for address in ([four, six] if _has_ipv6() else [four])]
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
-
-
 def _has_ipv6() -> bool:
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()

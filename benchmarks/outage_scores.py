@@ -1,11 +1,11 @@
 """Readings through a real Mosquitto, while the bridge, the broker and the devices are killed at random.
 
-`python -m benchmarks outage [READINGS [DEVICES [KILLS [SEED]]]]`. The readings are synthetic. Each is a visit of its
-own with a value that follows from its number, so the store can be compared with what was recorded.
+`python -m benchmarks outage_scores [READINGS [DEVICES [KILLS [SEED]]]]`. The readings are synthetic. Each is a visit
+of its own with a value that follows from its number, so the store can be compared with what was recorded.
 """
 
+import logging
 import random
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +13,7 @@ from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.brokers import Mosquitto, broker_site, wait_until
+from benchmarks.brokers import Mosquitto, Role, bridge_process, broker_site, wait_until
 from glaucofed_clients.edge import setup
 from glaucofed_clients.edge.device import Device, make_reading
 from glaucofed_clients.site import Site
@@ -38,9 +38,11 @@ def run(readings="100000", devices="50", kills="45", seed="0") -> dict:
             setup.add_device(site, name, folder / name)
         write_file(folder / "quota", "0")
         broker = stack.enter_context(Mosquitto(site, queue=each * len(names) // len(events) // 3))
-        bridge = stack.enter_context(_Process("bridge", folder))
+        bridge = stack.enter_context(bridge_process(site))
         groups = [names[first::FLEETS] for first in range(min(FLEETS, len(names)))]
-        fleets = [stack.enter_context(_Process("fleet", folder, *group)) for group in groups]
+        fleets = [stack.enter_context(Role(__name__, folder, *group)) for group in groups]
+        for process in bridge, *fleets:
+            process.listen()
 
         def stored() -> int:
             return sum(state.stored for state in overview.devices(site))
@@ -49,21 +51,24 @@ def run(readings="100000", devices="50", kills="45", seed="0") -> dict:
         for turn, event in enumerate(events, 1):
             quota = each * turn // len(events)  # each event has its share of the readings
             if event == "overflow":
-                bridge.restart()  # so that the broker knows its session, whatever was killed last
+                before = broker.overflows()  # now, since Mosquitto logs one overflow until the bridge is back
                 bridge.kill()
-                _release(folder, quota, until=broker.overflows)
-                bridge.start()
+                _revive(bridge)  # so that the broker knows its session, whatever was killed last
+                bridge.kill()
+                _release(folder, quota, broker.overflows, before)
+                _revive(bridge)
                 continue
-            _release(folder, quota, until=stored)
+            _release(folder, quota, stored, stored())
             time.sleep(chance.uniform(0, 0.1))
             victim = {"bridge": bridge, "broker": broker, "devices": chance.choice(fleets)}[event]
             victim.kill()
             unsettled_kills += stored() < quota * len(names)
-            victim.start()
+            _revive(victim)
         total = each * len(names)
         wait_until(lambda: stored() >= total, 300, "every reading", pause=0.2)
+        write_file(folder / "quota", "end")
         for fleet in fleets:
-            fleet.finish()
+            fleet.listen()  # its outboxes are empty
         states = overview.devices(site)
         return {
             "readings": total,
@@ -79,11 +84,16 @@ def run(readings="100000", devices="50", kills="45", seed="0") -> dict:
         }
 
 
-def _release(folder: Path, quota: int, until) -> None:
-    """Let each device record up to `quota` readings, and wait for the count that `until` gives to rise."""
-    before = until()
+def _revive(victim: Role | Mosquitto) -> None:
+    victim.start()
+    if isinstance(victim, Role):
+        victim.listen()
+
+
+def _release(folder: Path, quota: int, count, before: int) -> None:
+    """Let each device record up to `quota` readings, and wait for `count` to rise above `before`."""
     write_file(folder / "quota", str(quota))
-    wait_until(lambda: until() > before, 60, until.__name__)
+    wait_until(lambda: count() > before, 120, count.__name__)
 
 
 def _patient_and_iop(name: str, number: int) -> tuple[str, float]:
@@ -96,52 +106,6 @@ def _compare(site: Site, names: list[str], each: int) -> dict:
     recorded = Counter(zip(site.store.pseudonyms(patients), values, strict=True))
     found = Counter(zip(exams["patient"], exams["iop"], strict=True))
     return {"absent": (recorded - found).total(), "extra": (found - recorded).total()}
-
-
-class _Process:
-    """This module in one of its roles. It says a line when it is at work, and another when it has finished."""
-
-    def __init__(self, *arguments) -> None:
-        self.command = [sys.executable, "-m", __name__, *map(str, arguments)]
-        self.quota, self.log = Path(arguments[1], "quota"), Path(arguments[1], "processes.log")
-
-    def start(self) -> None:
-        with self.log.open("ab") as log:
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-            self.process = subprocess.Popen(self.command, cwd=Path(__file__).parent.parent, **pipes)
-        self._listen()
-
-    def kill(self) -> None:
-        self.process.kill()
-        self.process.communicate()
-
-    def restart(self) -> None:
-        self.kill()
-        self.start()
-
-    def finish(self) -> None:
-        """Wait until its outboxes are empty."""
-        write_file(self.quota, "end")
-        self._listen()
-
-    def _listen(self) -> None:
-        if not self.process.stdout.readline():
-            raise RuntimeError(f"{self.command} ended:\n{self.log.read_text()[-2000:]}")
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *_) -> None:
-        self.kill()
-
-
-def _bridge(folder: Path) -> None:
-    from glaucofed_clients.edge.service import running
-
-    with running(Site.open(folder / "site")):
-        print(flush=True)
-        time.sleep(3600)
 
 
 def _fleet(folder: Path, *names: str) -> None:
@@ -161,4 +125,5 @@ def _fleet(folder: Path, *names: str) -> None:
 
 if __name__ == "__main__":
     end_with_parent()
-    {"bridge": _bridge, "fleet": _fleet}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
+    logging.disable(logging.WARNING)  # outages are expected
+    _fleet(Path(sys.argv[1]), *sys.argv[2:])
