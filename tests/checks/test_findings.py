@@ -89,6 +89,11 @@ def test_another_unit_is_left_out(site, name, factor):
     assert name not in site.store.exams()
 
 
+def test_a_clinic_of_high_pressures_keeps_them(site):
+    assert found(site, CLEAN.assign(iop=CLEAN["iop"] + 14)) == set()
+    assert site.store.exams()["iop"].median() > 28
+
+
 def test_a_device_that_reads_higher(site):
     other = CLEAN["patient"].isin(CLEAN["patient"].unique()[::2])
     table = CLEAN.assign(device=np.where(other, "B", "A"))

@@ -33,7 +33,7 @@ def unit_findings(sample: pd.DataFrame, known: Mapping[str, Biomarker], stated: 
 
 def _fits_better(values: pd.Series, factor: float, biomarker: Biomarker, stated: bool) -> bool:
     limits = possible_range(biomarker)
-    if factor == 1 or biomarker.typical is None or biomarker.spread is None:
+    if 0.5 < factor < 2 or biomarker.typical is None or biomarker.spread is None:  # sicker patients differ as much
         return False
     as_is, converted = (abs(values.median() * by - biomarker.typical) / biomarker.spread for by in (1, factor))
     if (values * factor).between(*limits).mean() < 0.9 or converted > 3:
