@@ -18,10 +18,10 @@ UNKNOWN = "unknown"  # the side of an eye that was not recorded
 class FollowUp(Strict):
     """The table `[follow_up]` of `site.toml`."""
 
-    high_iop: float = Field(21, gt=0)  # mmHg
-    fast_field_loss: float = Field(1, gt=0)  # dB a year
-    fast_rnfl_loss: float = Field(2, gt=0)  # um a year
-    overdue_months: int = Field(12, ge=1, le=1200)
+    high_iop: float = Field(default=21, gt=0)  # mmHg
+    fast_field_loss: float = Field(default=1, gt=0)  # dB a year
+    fast_rnfl_loss: float = Field(default=2, gt=0)  # um a year
+    overdue_months: int = Field(default=12, ge=1, le=1200)
 
     def fast_loss(self, measure: str) -> float:
         return self.fast_rnfl_loss if measure == "rnfl_average" else self.fast_field_loss

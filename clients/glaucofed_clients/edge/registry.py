@@ -23,7 +23,7 @@ class BrokerSettings(Strict):
     """The `[devices]` table of site.toml."""
 
     broker: Literal["embedded", "mosquitto"] = "embedded"
-    port: int | None = Field(None, ge=1, le=65535)  # a free one is chosen when the site is set up
+    port: int | None = Field(default=None, ge=1, le=65535)  # a free one is chosen when the site is set up
     hosts: tuple[str, ...] = ()  # the names by which devices reach Mosquitto; with none, it listens on loopback only
     timezone: str | None = None  # where a visit's day begins and ends; by default this machine's zone
 

@@ -57,7 +57,7 @@ def _lit(sketch: Array) -> Array:
 def bounds(mask: Array) -> Box:
     """The smallest box around a mask that is not empty."""
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+    return slice(int(rows[0]), int(rows[-1]) + 1), slice(int(columns[0]), int(columns[-1]) + 1)
 
 
 def is_stereo(photo: Array) -> bool:

@@ -42,7 +42,7 @@ class Listener(Strict):
     """Where a service listens."""
 
     host: str = "127.0.0.1"
-    port: int | None = Field(None, ge=0, le=65535)  # None: the service's usual port, or a free one if that is taken
+    port: int | None = Field(default=None, ge=0, le=65535)  # None: the usual port, or a free one if that is taken
     certificate: Path | None = None  # PEM files
     key: Path | None = None
 

@@ -61,7 +61,7 @@ def measure(mask: Array, field: Array | None = None, disc: Disc | None = None, s
 
 
 def _share(mask: Array, region: Array) -> float:
-    return _ratio(np.count_nonzero(mask & region), np.count_nonzero(region))
+    return _ratio(int(np.count_nonzero(mask & region)), int(np.count_nonzero(region)))
 
 
 def _ratio(part: float, whole: float) -> float:
