@@ -44,7 +44,7 @@ class PlainCnnLstm(nn.Module):
 
 
 def paper_trainer() -> Trainer:
-    return Trainer(Encoder(CnnLstm(TASK, pretrained=True), Segmenter()))
+    return Trainer(Encoder(CnnLstm(TASK, "pretrained"), Segmenter()))
 
 
 def drawn_series(encoder: Encoder, number: int, folder: Path) -> Series:

@@ -2,13 +2,29 @@ import numpy as np
 import pytest
 import timm
 import torch
+from timm.layers.norm_act import BatchNormAct2d
+from torch import nn
 
 from glaucofed_clients.nodes.imaging.attention import grad_cam
 from glaucofed_common.config import parse
 from glaucofed_common.errors import InputError
 from glaucofed_common.models.cnn_lstm import CnnLstm, probes
 from glaucofed_common.models.cnn_lstm_backbone import Backbone
-from glaucofed_common.models.cnn_lstm_heads import CAMERA, REGIONS, VESSELS, WHOLE, PaperHead, RegionHead, Visits
+from glaucofed_common.models.cnn_lstm_heads import (
+    CAMERAS,
+    REGIONS,
+    SIGN_SLOPES,
+    SIGNS,
+    SIGNS_FAMILIAR,
+    SIGNS_STRANGE,
+    VESSELS,
+    WHOLE,
+    PaperHead,
+    RegionHead,
+    Visits,
+)
+from glaucofed_common.models.cnn_lstm_layers import FoldedConv
+from glaucofed_common.models.hardware import has_bfloat16
 from glaucofed_common.settings.cnn_lstm import MOBILENET, CnnLstmTask
 
 
@@ -56,14 +72,53 @@ def test_without_the_preference_the_vessel_map_changes_nothing():
 
 def test_a_whole_photo_from_a_strange_camera_leaves_the_verdict_to_the_disc():
     head, features = random_head("default")
-    strange, cropped = features.clone(), features.clone()
-    strange[:, CAMERA, 1] += 9
-    cropped[:, WHOLE] = torch.nan
-    assert logits(head, strange, (1,)) == logits(head, cropped, (1,)) != logits(head, features, (1,))
+    other = features.clone()
+    other[:, WHOLE] += 1
+    assert logits(head, other, (1,)) != logits(head, features, (1,))
+    features[:, CAMERAS.start, 1] = other[:, CAMERAS.start, 1] = 9
+    assert logits(head, other, (1,)) == logits(head, features, (1,))
+
+
+@pytest.mark.parametrize(
+    ("trait", "trained", "share"), [(0.0, 1, SIGNS_FAMILIAR), (9.0, 1, SIGNS_STRANGE), (0.0, 0, SIGNS_STRANGE)]
+)
+def test_the_signs_count_for_more_on_a_strange_camera_or_framing(trait, trained, share):
+    head, crop = random_head("default")
+    crop[:, WHOLE] = crop[:, CAMERAS.start] = torch.nan
+    crop[:, CAMERAS.start + 1] = trait
+    head.scale[CAMERAS.start + 1] = trained
+    paler = crop.clone()
+    paler[:, SIGNS, 0] += 1
+    assert logits(head, paler, (1,)) - logits(head, crop, (1,)) == pytest.approx(share * SIGN_SLOPES[0], abs=1e-4)
+
+
+def test_a_model_that_lacks_a_tensor_is_refused():
+    small = task(backbone=MOBILENET, size=32)
+    weights = CnnLstm(small).weights()
+    assert CnnLstm.running(small, weights).head.scale.shape == weights["head.scale"].shape
+    del weights["backbone.net.conv_stem.conv.weight"]
+    with pytest.raises(InputError, match=r"no tensor backbone\.net\.conv_stem"):
+        CnnLstm.running(small, weights)
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("fast", [False, True])
+def test_a_folded_layer_has_the_gradients_of_the_plain_ones(stride, fast):
+    torch.manual_seed(0)
+    conv, norm = nn.Conv2d(16, 16, 3, stride, 1, groups=16, bias=False), BatchNormAct2d(16, act_layer=nn.ReLU6).eval()
+    norm.running_mean.normal_()
+    images = (6 * torch.randn(2, 16, 9, 10)).to(memory_format=torch.channels_last).requires_grad_()
+    with torch.autocast("cpu", enabled=fast and has_bfloat16()):
+        folded = FoldedConv(conv, norm)(images).float()
+    plain, wanted = norm(conv(images)), [images, conv.weight, norm.weight, norm.bias]
+    inside = (plain - 3).abs() < 2.8  # rounding may put a value on the other side of a clamp
+    upstream = torch.randn_like(plain) * (inside if fast else 1)
+    for ours, theirs in zip(*(torch.autograd.grad(out, wanted, upstream) for out in (folded, plain)), strict=True):
+        assert (ours - theirs).norm() < (0.02 if fast else 1e-5) * theirs.norm()
 
 
 def test_folding_batchnorm_keeps_the_pretrained_network_and_its_statistics():
-    images, backbone = probes(2, 64).cpu(), Backbone(task(recipe="paper", size=64), pretrained=True).train()
+    images, backbone = probes(2, 64).cpu(), Backbone(task(recipe="paper", size=64), "pretrained").train()
     before = {name: buffer.clone() for name, buffer in backbone.named_buffers()}
     plain = timm.create_model(MOBILENET, pretrained=True).eval()
     torch.testing.assert_close(backbone(images)[0], plain.forward_features(images), atol=2e-3, rtol=1e-3)
@@ -85,6 +140,7 @@ def test_folding_batchnorm_keeps_the_pretrained_network_and_its_statistics():
     ],
 )
 def test_other_timm_families_give_features_and_heat(backbone, size, layers):
+    torch.manual_seed(0)
     network = CnnLstm(task(backbone=backbone, size=size, layers=layers))
     network.head.disc.reset_parameters()
     network.head.scale.fill_(1)

@@ -7,6 +7,7 @@ from glaucofed.synthetic import draw_fundus
 from glaucofed_clients.photos.field import field_of_view, retina
 from glaucofed_clients.photos.prepare import prepare, read_photo
 from glaucofed_clients.photos.quality import Unusable
+from glaucofed_clients.photos.signs import signs
 
 DRAWN = draw_fundus(1, size=384)
 
@@ -76,6 +77,16 @@ def test_a_disc_crop_is_left_alone_and_a_wide_crop_is_cut_to_the_same_scale():
 
 def test_the_black_outside_the_field_is_painted_over():
     assert prepare(DRAWN.image).whole().square(128)[..., 0].min() > 40
+
+
+def test_the_signs_follow_the_eye_and_hardly_the_exposure_or_colour_balance():
+    def measured(gains=1.0, **eye):
+        return signs(prepare((draw_fundus(1, size=384, **eye).image * np.array(gains)).astype(np.uint8)))
+
+    healthy = measured(cup=0.3, vessel_loss=0)
+    pallor, faintness = measured(cup=0.85, vessel_loss=1) - healthy
+    assert pallor > 0.05 and faintness > 0.2
+    assert (np.abs(measured((0.8, 0.95, 0.7), cup=0.3, vessel_loss=0) - healthy) < [pallor / 3, faintness / 3]).all()
 
 
 def blurred(photo, share):

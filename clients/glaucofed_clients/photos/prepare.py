@@ -35,9 +35,10 @@ class Prepared:
         return bool(self.disc.radius < WHOLE_RETINA * max(self.field.shape))
 
     def camera(self) -> Array:
-        """What tells cameras apart: the logarithms of red over green, green over blue, and width over height."""
+        """What tells cameras apart, as logarithms: red over green, green over blue, width over height, and width."""
         red, green, blue = np.median(self.photo[::4, ::4][self.field[::4, ::4]], axis=0) + 5
-        return np.log([red / green, green / blue, self.field.shape[1] / self.field.shape[0]])
+        height, width = self.field.shape
+        return np.log([red / green, green / blue, width / height, width])
 
     def whole(self) -> Self:
         """The same photo, with a square that holds all of it."""

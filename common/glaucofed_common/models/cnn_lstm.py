@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from glaucofed_common.errors import InputError
 from glaucofed_common.messages import Array, Arrays, SumSpec
-from glaucofed_common.models.cnn_lstm_backbone import Backbone
+from glaucofed_common.models.cnn_lstm_backbone import Backbone, Start
 from glaucofed_common.models.cnn_lstm_heads import REGIONS, PaperHead, RegionHead
 from glaucofed_common.models.hardware import device, has_bfloat16
 from glaucofed_common.settings.cnn_lstm import CnnLstmTask
@@ -18,10 +19,10 @@ IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class CnnLstm(nn.Module):
-    def __init__(self, task: CnnLstmTask, *, pretrained: bool = False) -> None:
+    def __init__(self, task: CnnLstmTask, start: Start = "random") -> None:
         super().__init__()
         self.task = task
-        self.backbone = Backbone(task, pretrained=pretrained).requires_grad_(task.tune)
+        self.backbone = Backbone(task, start).requires_grad_(task.tune)
         shapes = self.backbone.shapes
         self.channels = sum(shape[0] for shape in shapes)
         self.head = PaperHead(math.prod(shapes[-1])) if task.recipe == "paper" else RegionHead(self.channels)
@@ -30,10 +31,15 @@ class CnnLstm(nn.Module):
     @classmethod
     def running(cls, task: CnnLstmTask, weights: Arrays) -> Self:
         """A network with these weights, in which a frozen backbone is as fast as the device allows."""
-        network = cls(task)
-        network.load(weights)
+        network = cls(task, "blank")
+        if missing := sorted(network.state_dict().keys() - weights.keys()):
+            raise InputError(
+                f"task '{task.name}': the model has no tensor {missing[0]}; "
+                "install the releases of glaucofed and timm that its server has"
+            )
         if has_bfloat16() and not task.tune:
             network.backbone.bfloat16()
+        network.load(weights)
         return network
 
     def load(self, weights: Arrays) -> None:
@@ -43,7 +49,11 @@ class CnnLstm(nn.Module):
                 tensor.copy_(torch.tensor(weights[name]).reshape(tensor.shape))
 
     def weights(self) -> dict[str, Array]:
-        return {name: _array(tensor) for name, tensor in self.state_dict().items()}
+        """All of them. A frozen backbone's matrices are float16, which halves what is sent and kept."""
+        weights = self.state_dict()
+        for name, tensor in () if self.task.tune else self.backbone.named_parameters("backbone"):
+            weights[name] = tensor.half() if tensor.ndim > 1 else tensor
+        return {name: _array(tensor) for name, tensor in weights.items()}
 
     def trained(self) -> dict[str, Array]:
         """The weights that training changes."""

@@ -5,7 +5,7 @@ updated, averaged or sent back. Its scale and shift are ordinary weights.
 """
 
 import math
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import timm
 import torch
@@ -14,15 +14,17 @@ from torch import Tensor, nn
 
 from glaucofed_common.errors import InputError, suggest
 from glaucofed_common.models.cnn_lstm_layers import FoldedConv, fold
-from glaucofed_common.settings.cnn_lstm import CnnLstmTask
+from glaucofed_common.settings.cnn_lstm import USUAL_LAYERS, CnnLstmTask
+
+# A backbone's first weights. Only the server asks for "pretrained", which needs the hub. "blank" ones must be replaced.
+Start = Literal["pretrained", "random", "blank"]
 
 
 class Backbone(nn.Module):
-    def __init__(self, task: CnnLstmTask, *, pretrained: bool = False) -> None:
-        """Only `pretrained` reaches the network, and only the server asks for it."""
+    def __init__(self, task: CnnLstmTask, start: Start = "random") -> None:
         super().__init__()
         self.layers = list(task.layers)
-        net: Any = _create(task, pretrained)
+        net: Any = _create(task, start)
         self.net = net
         try:
             if self.layers:
@@ -60,10 +62,13 @@ class Backbone(nn.Module):
         return folded.get(first, first)
 
 
-def _create(task: CnnLstmTask, pretrained: bool) -> nn.Module:
+def _create(task: CnnLstmTask, start: Start) -> nn.Module:
     known = [*timm.list_pretrained(), *timm.list_models()]
     if task.backbone not in known:
         raise InputError(f"task '{task.name}': backbone: '{task.backbone}' is unknown; {suggest(task.backbone, known)}")
     fixed = timm.get_pretrained_cfg_value(task.backbone, "fixed_input_size")
     options: dict[str, Any] = {"img_size": task.size} if fixed else {}
-    return timm.create_model(task.backbone, pretrained=pretrained, num_classes=0, **options)
+    if start == "blank" and task.backbone in USUAL_LAYERS:  # these hold nothing but their weights, so none is drawn
+        with torch.device("meta"):
+            return timm.create_model(task.backbone, num_classes=0, **options).to_empty(device="cpu")
+    return timm.create_model(task.backbone, pretrained=start == "pretrained", num_classes=0, **options)

@@ -9,11 +9,16 @@ from torch.nn.utils.rnn import pack_sequence
 # A photo's features have one row per region. A row is NaN where the photo does not give it.
 DISC, VESSELS, WHOLE = slice(0, 3), 3, slice(4, 7)  # cup, rim and surround; along vessels; rings of the whole retina
 NEAR = slice(0, 4)
-CAMERA = 7  # of a whole photo: starts with the logarithms of its colour balance and aspect, and is zero after them
-REGIONS = 8
+# The last rows start with a few numbers that no network gave, and are zero after them.
+CAMERAS = slice(7, 9)  # what tells cameras apart: a whole photo has the first row, and a crop the second
+SIGNS = 9  # the rim's pallor and the vessels' faintness
+REGIONS = 10
 CHANGES = 8  # directions in which change since the first visit is read
-WHOLE_SHARE = 0.65  # of the log-odds, for a photo from a camera like those that were trained on
-FAMILIAR, STRANGE = 3.0, 4.5  # the largest z-score in a photo's CAMERA row: that share falls to nothing between these
+SIGN_MIDDLES, SIGN_SLOPES = (0.075, 1.2), (6.0, 2.5)  # a sign's usual value, and log-odds per unit: about 1 per SD
+# What is learnt holds best on the cameras that it was learnt on, so these shares of the log-odds depend on the camera.
+WHOLE_SHARE = 0.65  # on a familiar one; none on a strange one
+SIGNS_FAMILIAR, SIGNS_STRANGE = 0.1, 0.55  # of the rest
+FAMILIAR, STRANGE = 3.0, 4.5  # the largest z-score in a photo's row of CAMERAS
 TOLERANCE = 0.05  # added to that row's standard deviations
 CHANGE_DECAY = 0.1  # of the weight decay: a change is small beside the differences between eyes
 
@@ -66,7 +71,10 @@ class PaperHead(nn.Module):
 
 
 class RegionHead(nn.Module):
-    """A linear verdict on each photo. From the second visit on, the LSTMs add what they make of the change."""
+    """Blends linear verdicts on a photo's disc, its whole retina and its measured signs.
+
+    From the second visit on, the LSTMs add what they make of the change.
+    """
 
     mean: Tensor
     scale: Tensor  # one over the standard deviation; zero for a region that too few training patients had
@@ -87,14 +95,20 @@ class RegionHead(nn.Module):
         present = ~visits.features[..., 0].isnan() & (self.scale[:, 0] > 0)
         present[:, VESSELS] &= prior
         z = torch.where(present[..., None], (visits.features - self.mean) * self.scale, 0)
-        strangeness = (z[:, CAMERA].abs() / (1 + TOLERANCE * self.scale[CAMERA])).amax(dim=1)
+        familiar = self._familiarity(z[:, CAMERAS], present[:, CAMERAS])
         z = z / (3 * z.shape[2]) ** 0.5
         disc, whole = self.disc(z[:, NEAR].flatten(1))[:, 0], self.whole(z[:, WHOLE].flatten(1))[:, 0]
         shown = present[:, WHOLE].all(dim=1)
-        share = WHOLE_SHARE * shown * ((STRANGE - strangeness) / (STRANGE - FAMILIAR)).clamp(0, 1)
-        photo = torch.lerp(disc, whole, share)
+        signs = (visits.features[:, SIGNS, :2] - z.new_tensor(SIGN_MIDDLES)).nan_to_num() @ z.new_tensor(SIGN_SLOPES)
+        near = torch.lerp(disc, signs, SIGNS_STRANGE + (SIGNS_FAMILIAR - SIGNS_STRANGE) * familiar)
+        photo = torch.lerp(near, whole, WHOLE_SHARE * shown * familiar)
         history = self._history(z[:, DISC].flatten(1), photo.detach(), visits)
         return Verdict(photo + history, torch.stack([disc, whole]) + history, torch.stack([present[:, 0], shown]))
+
+    def _familiarity(self, z: Tensor, present: Tensor) -> Tensor:
+        """Per photo, 1 for a camera like those that were trained on, and 0 for another or for a new framing."""
+        distance = (z.abs() / (1 + TOLERANCE * self.scale[CAMERAS])).amax(dim=(1, 2))
+        return present.any(dim=1) * ((STRANGE - distance) / (STRANGE - FAMILIAR)).clamp(0, 1)
 
     def _history(self, z: Tensor, photo: Tensor, visits: Visits) -> Tensor:
         if max(visits.lengths) == 1:

@@ -17,7 +17,8 @@ def has_bfloat16() -> bool:
     """Whether the device computes in bfloat16 itself. Emulated, it is slower than float32."""
     if device().type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    allowed = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return bool(allowed and torch.cpu._is_avx512_bf16_supported())  # ONEDNN_MAX_CPU_ISA can forbid what a processor has
 
 
 def fast_precision() -> torch.autocast:

@@ -7,8 +7,10 @@ from pydantic import Field, model_validator
 from glaucofed_common.config import Strict
 from glaucofed_common.runfile import Task
 
-DINOV2, MOBILENET = "vit_small_patch14_dinov2.lvd142m", "mobilenetv2_100.ra_in1k"
-USUAL_LAYERS = {DINOV2: (3, 5, 7), MOBILENET: (2, 3)}  # middle layers travel between cameras better than the last
+DINOV2, MOBILENET = "vit_base_patch14_reg4_dinov2.lvd142m", "mobilenetv2_100.ra_in1k"
+SMALL_DINOV2 = "vit_small_patch14_dinov2.lvd142m"
+# Middle layers travel between cameras better than the last.
+USUAL_LAYERS = {DINOV2: (3, 5, 7), SMALL_DINOV2: (3, 5, 7), MOBILENET: (2, 3)}
 TUNED = {"rounds": 8, "steps": 16, "batch": 16, "learning_rate": 3e-3, "layers": (), "whole_photo": False}
 PAPER = {"backbone": MOBILENET, "size": 224, "tune": True, **TUNED}
 
@@ -24,7 +26,7 @@ class CnnLstmTask(Task):
     layers: tuple[int, ...] = ()  # timm's indices of the feature maps that are read; none: the last map
     size: int = Field(168, ge=32, le=1024)  # the side of what the backbone sees, in pixels
     tune: bool = False  # train the backbone too
-    views: int = Field(6, ge=0, le=16)  # varied copies of each training photo, for a frozen backbone
+    views: int = Field(3, ge=0, le=16)  # varied copies of each training photo, for a frozen backbone
     whole_photo: bool = True  # also read the whole retina, where a photo shows it
     endpoint: Endpoint = "label"
     compare_endpoints: bool = False

@@ -86,7 +86,7 @@ def plan(task: CnnLstmTask, consortium: Consortium) -> Plan:
 def _pretrained(task: CnnLstmTask, seed: int) -> CnnLstm:
     try:
         with seeded(seed):
-            return CnnLstm(task, pretrained=True)
+            return CnnLstm(task, "pretrained")
     except (OSError, RuntimeError) as error:
         raise Failure(
             f"task '{task.name}': the pretrained weights of {task.backbone} could not be fetched ({error}); "

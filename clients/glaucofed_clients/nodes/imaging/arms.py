@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from glaucofed_clients.nodes.imaging.cohort import Series, labelled, singles
 from glaucofed_clients.nodes.imaging.training import Trainer
 from glaucofed_common.messages import Array
-from glaucofed_common.models.cnn_lstm_heads import CAMERA, VESSELS
+from glaucofed_common.models.cnn_lstm_heads import DISC, WHOLE
 
 BASELINE_PHOTOS = 2000  # at most, for the regression: its memory stays bounded
 TRUST = 4.0  # how many validation photos the uncalibrated model is worth, roughly
@@ -70,7 +70,7 @@ def _flat(trainer: Trainer, photo: Series) -> Array:
     features = trainer.encoder.features(trainer.read([photo]))[0].cpu().numpy()
     if trainer.task.recipe == "paper":  # its flattened map would not fit in memory
         return np.asarray(features.reshape(trainer.encoder.network.channels, -1).mean(axis=1))
-    return np.ravel(np.nan_to_num(np.delete(features, [VESSELS, CAMERA], axis=0)))
+    return np.ravel(np.nan_to_num(features[np.r_[DISC, WHOLE]]))
 
 
 def visit_numbers(series: Sequence[Series], rows: int) -> Array:

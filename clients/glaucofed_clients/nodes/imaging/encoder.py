@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from glaucofed_clients.nodes.imaging.views import (
     CLOSER,
@@ -25,9 +25,10 @@ from glaucofed_clients.nodes.imaging.views import (
 from glaucofed_clients.nodes.vessel.segment import Segmenter
 from glaucofed_clients.nodes.vessel.view import FIELD_IN_DISC_RADII, View
 from glaucofed_clients.photos.prepare import Prepared, prepare, read_photo
+from glaucofed_clients.photos.signs import signs
 from glaucofed_common.messages import Array, Arrays
 from glaucofed_common.models.cnn_lstm import CnnLstm
-from glaucofed_common.models.cnn_lstm_heads import CAMERA, DISC, WHOLE
+from glaucofed_common.models.cnn_lstm_heads import CAMERAS, DISC, SIGNS, WHOLE
 from glaucofed_common.models.hardware import device, fast_precision
 from glaucofed_common.settings.cnn_lstm import SEGMENTER, CnnLstmTask
 
@@ -84,9 +85,10 @@ class Encoder:
             views[:, :3] = as_from_other_cameras(views[:, :3], rng)
             features = torch.cat([features, self._pooled(views)])
         if self.task.whole_photo and prepared.shows_retina:
-            whole, traits = as_images(prepared.whole().square(size)[None]), features.new_tensor(prepared.camera())
-            features[:, WHOLE] = self._pooled(whole)[0, DISC]
-            features[:, CAMERA] = nn.functional.pad(traits, (0, features.shape[2] - len(traits)))
+            features[:, WHOLE] = self._pooled(as_images(prepared.whole().square(size)[None]))[0, DISC]
+        camera = CAMERAS.start + (not prepared.shows_retina)
+        for row, numbers in (camera, prepared.camera()), (SIGNS, signs(prepared)):
+            features[:, row] = features.new_tensor(np.pad(numbers, (0, features.shape[2] - len(numbers))))
         return features.half().cpu().numpy()
 
     def features(self, encodings: Sequence[Array], rng: np.random.Generator | None = None) -> Tensor:

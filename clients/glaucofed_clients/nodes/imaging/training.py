@@ -16,7 +16,7 @@ from glaucofed_common.models.cnn_lstm_heads import Verdict, Visits
 from glaucofed_common.models.hardware import device
 from glaucofed_common.settings.cnn_lstm import CnnLstmTask
 
-DECAY, MOST_DECAY = 0.25, 0.02
+DECAY, MOST_DECAY = 0.125, 0.02
 BACKBONE_RATE = 0.03  # of the head's learning rate
 TUNED_AT_ONCE, FROZEN_AT_ONCE = 8, 512  # photos in one pass
 MOST_VISITS = 24  # of a longer series, a training step takes the first visit and a random stretch
@@ -125,7 +125,8 @@ def cooling(task: CnnLstmTask, number: int) -> float:
 
 def weight_decay(series: Sequence[Series]) -> float:
     """Stronger for fewer and longer series. There a head could learn each eye by heart, and never see it change."""
-    return min(DECAY * sum(map(len, series)) / len(series) ** 2, MOST_DECAY)
+    length = sum(map(len, series)) / len(series)
+    return min(DECAY * math.pow(length, 1.5) / len(series), MOST_DECAY)
 
 
 def share(series: Sequence[Series]) -> float:
