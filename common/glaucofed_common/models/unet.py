@@ -17,6 +17,7 @@ from glaucofed_common.models.hardware import device, fast_precision, seeded
 from glaucofed_common.settings.unet import IMAGE_KINDS, ImageKind
 
 STRIDE = 8  # of the coarsest level: an input's sides are multiples of this
+CALIBRE, FURTHEST = 4.0, 0.65  # the mean width of vessels at which the network does best, and the least zoom
 MARGIN = 16  # blank pixels around an image: training shows an image's edge against blank, not against nothing
 
 
@@ -71,13 +72,30 @@ class UNet(nn.Module):
 
     @torch.inference_mode()
     def segment(self, plane: Array, kind: ImageKind) -> Array:
-        """The probability of vessel for one plane (height, width): the mean over it and its half turn."""
-        height, width = plane.shape
-        margins = MARGIN, MARGIN + -width % STRIDE, MARGIN, MARGIN + -height % STRIDE
-        padded = functional.pad(torch.tensor(plane, device=device()), margins)
-        upright = self(padded[None, None], kind).sigmoid()
-        turned = self(padded.flip(0, 1)[None, None], kind).sigmoid().flip(2, 3)
-        return np.asarray(((upright + turned) / 2)[0, 0, MARGIN : MARGIN + height, MARGIN : MARGIN + width].cpu())
+        """The probability of vessel for one plane (height, width): the mean over it and its half turn.
+
+        Where a photo's vessels turn out wide, as in a narrow field, the half turn is seen from further away.
+        """
+        planes = torch.tensor(plane, device=device())[None, None]
+        upright = self._chances(planes, kind)
+        zoom = min(max(CALIBRE / _calibre(upright), FURTHEST), 1) if kind == "photo" else 1
+        turned = self._chances(_resized(planes, [round(zoom * side) for side in plane.shape]).flip(2, 3), kind)
+        return np.asarray(((upright + _resized(turned.flip(2, 3), list(plane.shape)).clamp(0, 1)) / 2)[0, 0].cpu())
+
+    def _chances(self, planes: Tensor, kind: ImageKind) -> Tensor:
+        height, width = planes.shape[2:]
+        padded = functional.pad(planes, (MARGIN, MARGIN + -width % STRIDE, MARGIN, MARGIN + -height % STRIDE))
+        return self(padded, kind)[..., MARGIN : MARGIN + height, MARGIN : MARGIN + width].sigmoid()
+
+
+def _calibre(chances: Tensor) -> float:
+    """The vessels' mean width in pixels: their area over half of their outline."""
+    down, across = torch.gradient(chances[0, 0])
+    return float((2 * chances.sum() + 1) / (down.hypot(across).sum() + 1))
+
+
+def _resized(planes: Tensor, shape: list[int]) -> Tensor:
+    return functional.interpolate(planes, shape, mode="bicubic", antialias=True)
 
 
 def _doubled(features: Tensor) -> Tensor:

@@ -34,7 +34,7 @@ class Example:
 
     def read(self) -> tuple[Image.Image, Array]:
         """The image, and its mask as bool of the same height and width."""
-        image, mask = decode_image(self.image), np.atleast_3d(decode_image(self.mask)).max(axis=2)
+        image, mask = decode_image(self.image), np.atleast_3d(np.asarray(decode_image(self.mask))).max(axis=2)
         return image, rescale(mask > mask.max() / 2, image.size[::-1]) > 0.5
 
     def planes(self, size: int) -> Array:
