@@ -51,6 +51,8 @@ def write_results(
     for path in paths:
         if not path.is_file():
             raise InputError(f"{path}: {'is a folder; name the images in it' if path.is_dir() else 'no such file'}")
+        if str(path).encode(errors="replace").decode() != str(path):
+            raise InputError(f"{path}: the name is not UTF-8, so the table cannot hold it; rename the file")
     names = _mask_names(paths)
     _check_free(out, names, paths)
     trained = load_model(Path(model)) if model else None

@@ -124,6 +124,8 @@ def test_wrong_input_is_named(tmp_path):
         segment_files([tmp_path / "absent.png"], tmp_path / "out")
     with pytest.raises(InputError, match="not a JPEG"):
         segment_files([tmp_path / "text.png"], tmp_path / "out")
+    with pytest.raises(InputError, match="not UTF-8"):
+        segment_files([saved(tmp_path / "caf\udce9.png", draw_fundus().image)], tmp_path / "out")
     with pytest.raises(InputError, match="did you mean 'photo'"):
         segment_files([tmp_path / "text.png"], tmp_path / "out", kind="foto")
     with pytest.raises(InputError, match="not a model folder"):
