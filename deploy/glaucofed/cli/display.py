@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from glaucofed_clients.progress import LOGGER as SITE_LOGGER
 from glaucofed_common.results import ARMS, HEADLINES
 from glaucofed_server.events import LOGGER
 
@@ -40,25 +41,27 @@ class _Progress(logging.Handler):
         self.status = self.console.status("starting")
 
     def emit(self, record: logging.LogRecord) -> None:
-        entry = record.__dict__["entry"]
-        if line := describe(entry):
+        entry = record.__dict__.get("entry")  # a site's count has none
+        if line := describe(entry) if entry else record.getMessage():
             self.status.update(self.console.render_str(line))
-            if entry["event"] != "round" or not self.console.is_terminal:
+            if (entry and entry["event"] != "round") or not self.console.is_terminal:
                 self.console.print(line)
 
 
 @contextmanager
 def progress() -> Iterator[None]:
-    """Show the events of the runs inside this block. On a terminal, rounds share one line."""
-    handler = _Progress()
-    LOGGER.addHandler(handler)
-    LOGGER.setLevel(logging.INFO)
-    LOGGER.propagate = False
+    """Show the events of the work inside this block. On a terminal, rounds and counts share one line."""
+    handler, loggers = _Progress(), (LOGGER, SITE_LOGGER)
+    for logger in loggers:
+        logger.addHandler(handler)
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
     try:
         with handler.status:
             yield
     finally:
-        LOGGER.removeHandler(handler)
+        for logger in loggers:
+            logger.removeHandler(handler)
 
 
 def show_results(results: Mapping[str, Any], out: Path) -> None:

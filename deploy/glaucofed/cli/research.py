@@ -56,9 +56,11 @@ def predict(
 ) -> None:
     """Give each row of a table, or each photo, a risk of glaucoma. No labels are needed."""
     from glaucofed import prediction
+    from glaucofed.cli.display import progress
 
     check_out(out, csv_text(prediction.COLUMNS, []), "a file of predictions")
-    lines = prediction.predict(model, source, data)
+    with progress():
+        lines = prediction.predict(model, source, data)
     write_file(out, csv_text(prediction.COLUMNS, lines.itertuples(index=False, name=None)))
     for title, key in ("Biomarkers used", "used"), ("Columns not read", "ignored"):
         if names := lines.attrs[key]:

@@ -21,9 +21,12 @@ def vessels(
     ] = None,
 ) -> None:
     """Find the vessels in fundus photos and angiograms, and measure them."""
+    from glaucofed.cli.display import progress
     from glaucofed.vessels import TABLE, write_results
 
-    unmeasured = [row for row in write_results(images, out, model, kind) if "density" not in row]
+    with progress():
+        rows = write_results(images, out, model, kind)
+    unmeasured = [row for row in rows if "density" not in row]
     for row in unmeasured:
         print(f"{row['image']}: {row['note']}", file=sys.stderr)
     print(f"Measured {len(images) - len(unmeasured)} of {len(images)} images: {out / TABLE}")

@@ -18,6 +18,7 @@ from glaucofed_clients.nodes.imaging.cache import Encodings
 from glaucofed_clients.nodes.imaging.cohort import series_rows, years
 from glaucofed_clients.nodes.imaging.encoder import Encoder
 from glaucofed_clients.photos.quality import Unusable
+from glaucofed_clients.progress import counted
 from glaucofed_common.messages import Array
 from glaucofed_common.modelfolder import Model
 from glaucofed_common.models.cnn_lstm_heads import Visits
@@ -68,7 +69,8 @@ def predict(model: Model, exams: DataFrame, cache: Path | None = None) -> DataFr
     """`cache` is the cache folder of the site whose store `exams` come from."""
     logits, notes = np.full(len(exams), np.nan), np.full(len(exams), f"{CANNOT}: there is no photo", object)
     photos, days = exams["photo"].to_numpy(), exams["day"].to_numpy(float)
-    for rows in series_rows(exams, exams["photo"].notna().to_numpy()):
+    series = series_rows(exams, exams["photo"].notna().to_numpy())
+    for rows in counted(series, len(series), "eyes assessed"):
         ready, features = predictor(model), {}
         for row in rows:
             try:

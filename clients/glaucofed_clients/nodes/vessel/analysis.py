@@ -1,7 +1,7 @@
 """From one image to its vessels and their measures, or to the reason why it has none."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -15,6 +15,7 @@ from glaucofed_clients.nodes.vessel.view import View, is_grey, look
 from glaucofed_clients.photos.disc import DISC_CROP, Disc, find_disc
 from glaucofed_clients.photos.prepare import Prepared
 from glaucofed_clients.photos.quality import DETAIL_SIZE, SMALLEST, Unusable, check_detail, check_photo
+from glaucofed_clients.progress import counted
 from glaucofed_common.messages import Array
 from glaucofed_common.settings.unet import ImageKind
 
@@ -54,10 +55,10 @@ def analyse(image: Image.Image, segmenter: Segmenter, kind: ImageKind | None = N
     return Analysis(view, likeness, measure(mask, field, disc, max(view.working)), note)
 
 
-def in_parallel(work: Callable[..., Result], *columns: Iterable[object]) -> list[Result]:
+def in_parallel(work: Callable[..., Result], *columns: Collection[object]) -> list[Result]:
     """As `map`, on several cores."""
     with ThreadPoolExecutor(WORKERS) as pool:
-        return list(pool.map(work, *columns))
+        return list(counted(pool.map(work, *columns), len(columns[0]), "images measured"))
 
 
 def _photographed_disc(view: View) -> Disc:

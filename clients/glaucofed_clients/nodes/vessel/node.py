@@ -13,6 +13,7 @@ from glaucofed_clients.nodes.vessel.derive import refresh
 from glaucofed_clients.nodes.vessel.examples import Example, site_examples
 from glaucofed_clients.nodes.vessel.segment import Segmenter
 from glaucofed_clients.nodes.vessel.training import rate_at, train_round
+from glaucofed_clients.progress import counted
 from glaucofed_clients.site import Site
 from glaucofed_common.errors import Refusal
 from glaucofed_common.messages import Arrays, Instruction, Sum, Update
@@ -113,7 +114,7 @@ def _train_together(final: Instruction, sites: Sequence[list[Example]]) -> Segme
     task, preferred = _task(final), _card(final).preference.training
     weights: Arrays = initial_weights(task.width, final.seed)
     longer = task.model_copy(update={"steps": task.steps * len(sites)})
-    for number in range(1, task.rounds + 1):
+    for number in counted(range(1, task.rounds + 1), task.rounds, "rounds of a model for comparison"):
         if examples := _training([one for site in sites for one in site], task, number):
             rng, now = np.random.default_rng([final.seed, number]), preferred if number > task.first_part else {}
             weights, _ = train_round(weights, examples, longer, rate_at(task, number), now, rng)
