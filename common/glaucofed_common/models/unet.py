@@ -85,7 +85,7 @@ class UNet(nn.Module):
     def _chances(self, planes: Tensor, kind: ImageKind) -> Tensor:
         height, width = planes.shape[2:]
         padded = functional.pad(planes, (MARGIN, MARGIN + -width % STRIDE, MARGIN, MARGIN + -height % STRIDE))
-        return self(padded, kind)[..., MARGIN : MARGIN + height, MARGIN : MARGIN + width].sigmoid()
+        return self.forward(padded, kind)[..., MARGIN : MARGIN + height, MARGIN : MARGIN + width].sigmoid()
 
 
 def _calibre(chances: Tensor) -> float:
