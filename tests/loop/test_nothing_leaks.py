@@ -93,5 +93,5 @@ def test_no_marker_leaves_with_results_or_with_errors(site, tmp_path, caplog, mo
     secret = [site.folder / "store.sqlite", site.folder / "errors.log", *site.keys.iterdir()]
     assert {stat.S_IMODE(path.stat().st_mode) for path in secret} == {0o600}
     page = review_page(site)
-    assert "in the clear to the server" in page
+    assert "seen by the server" in page
     assert ID not in page
