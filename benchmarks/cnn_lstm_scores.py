@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.cnn_lstm_series import PHOTOS, aucs
+from benchmarks.series_scores import PHOTOS, aucs
 from benchmarks.timing import real_data
 from glaucofed.simulation.runner import build_sites, run_sites
 from glaucofed_common.runfile import Run

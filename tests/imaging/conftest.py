@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks.cnn_lstm_series import PHOTOS, changing_eyes
+from benchmarks.series_scores import PHOTOS, changing_eyes
 from glaucofed.simulation.runner import run_sites
 from glaucofed.synthetic import cohort
 from glaucofed_common.settings.cnn_lstm import MOBILENET

@@ -1,6 +1,6 @@
 """Synthetic series in which only change over time tells the label: the CNN-LSTM against what knows no change.
 
-usage: python -m benchmarks cnn_lstm_series [PATIENTS_PER_SITE]
+usage: python -m benchmarks series_scores [PATIENTS_PER_SITE]
 
 Every eye ends with a cup from the same range. Half of the eyes always had it. In the others it was smaller until some
 visit, and they are positive from that visit on. `baseline` is a regression trained on single photos, and `last_photo`
