@@ -3,7 +3,6 @@
 The baseline computes the list of eyes for each request.
 """
 
-import re
 import statistics
 import subprocess
 import sys
@@ -20,6 +19,7 @@ import grpc
 import httpx
 import numpy as np
 
+from benchmarks.brokers import peak_mb
 from benchmarks.timing import command, seconds
 from glaucofed.synthetic import cohort
 from glaucofed_clients.clinic.risks import site_models
@@ -57,11 +57,10 @@ class Served:
             time.sleep(0.5)
 
     def figures(self):
-        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]
         spans = {
             what: [round(1000 * pick(found)) for pick in (statistics.median, max)] for what, found in self.times.items()
         }
-        return {"mb": int(peak) // 1024, "median_and_slowest_ms": spans}
+        return {"mb": peak_mb(self.process.pid), "median_and_slowest_ms": spans}
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""All of `site.toml`, checked at once. Each part of a site reads its own table only, and would miss a misspelt one."""
+"""All of `site.toml`, checked at once. Each part of a site checks the keys of its own table only."""
 
 from glaucofed_clients.agent.state import AgentSettings
 from glaucofed_clients.checks.values import Reliability
