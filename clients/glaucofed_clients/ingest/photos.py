@@ -1,18 +1,16 @@
 """Finding the images that a table names, and making clean copies of them in parallel."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 
 from glaucofed_clients.images import Picture, clean_copy, lossless_copy
+from glaucofed_clients.parallel import side_by_side
 from glaucofed_common.errors import InputError
 from glaucofed_common.files import write_file
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
-WORKERS = min(os.cpu_count() or 1, 8)  # decoders release the interpreter's lock; each holds one image
 
 Progress = Callable[[int, int], None]  # images done, and in all
 
@@ -44,14 +42,11 @@ def _listing(folder: Path) -> dict[str, list[Path]]:
 def stage(paths: list[Path], folder: Path, progress: Progress | None) -> dict[Path, Picture | str]:
     """Write a clean copy of each image into `folder`. Gives its picture, or why there is none."""
     staged = {}
-    pool = ThreadPoolExecutor(WORKERS)
-    try:
-        for path, outcome in zip(paths, pool.map(partial(_stage_one, folder), paths), strict=True):
+    with side_by_side(partial(_stage_one, folder), paths) as outcomes:
+        for path, outcome in zip(paths, outcomes, strict=True):
             staged[path] = outcome
             if progress:
                 progress(len(staged), len(paths))
-    finally:
-        pool.shutdown(cancel_futures=True)
     return staged
 
 

@@ -11,8 +11,9 @@ from glaucofed_common.errors import InputError
 from glaucofed_common.messages import Array, Arrays, SumSpec
 from glaucofed_common.models.cnn_lstm_backbone import Backbone, Start
 from glaucofed_common.models.cnn_lstm_heads import REGIONS, PaperHead, RegionHead
-from glaucofed_common.models.hardware import device, has_bfloat16
-from glaucofed_common.settings.cnn_lstm import CnnLstmTask
+from glaucofed_common.models.cnn_lstm_integers import use_integers
+from glaucofed_common.models.hardware import device, has_bfloat16, has_int8
+from glaucofed_common.settings.cnn_lstm import DINOV2, CnnLstmTask
 
 RINGS = ((0.0, 0.35), (0.5, 0.2), (1.1, 0.3))  # radius and width, in half sides: cup, rim and surround
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -40,6 +41,8 @@ class CnnLstm(nn.Module):
         if has_bfloat16() and not task.tune:
             network.backbone.bfloat16()
         network.load(weights)
+        if task.backbone == DINOV2 and not task.tune and not has_bfloat16() and has_int8():
+            use_integers(network.backbone)  # how much that rounding costs was measured for this backbone alone
         return network
 
     def load(self, weights: Arrays) -> None:

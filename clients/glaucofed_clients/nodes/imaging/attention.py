@@ -3,7 +3,6 @@
 import io
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -51,14 +50,13 @@ def overlays(model: Model, exams: DataFrame, exam: int, cache: Path | None = Non
     rows = next(rows for rows in series_rows(exams, exams["photo"].notna().to_numpy()) if own[rows].any())
     *earlier, last = rows[: own[rows].argmax() + 1]
     ready, photos = predictor(model), exams["photo"].to_numpy()
-    encoder, history = ready.encoder, {}
+    encoder = ready.encoder
     try:
         prepared = encoder.frame(photos[last])
     except Unusable as reason:
         raise InputError(f"{CANNOT}: {reason}") from None
-    for row in earlier:
-        with suppress(Unusable):
-            history[row] = ready.features(photos[row], cache)
+    with ready.reading(photos[earlier], cache) as read:
+        history = {row: one for row, one in zip(earlier, read, strict=True) if isinstance(one, Tensor)}
     image = middle(as_images(encoder.square(prepared)[None]), encoder.task.size)
     with ready.lock:
         heat = grad_cam(encoder.network, image, list(history.values()), exams["day"].to_numpy(float)[[*history, last]])
@@ -87,6 +85,8 @@ class _Tap:
     output: Tensor
 
     def __call__(self, _layer: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
+        if not output.requires_grad:  # another thread is scoring a photo
+            return output
         self.output = output
         return output.clone()
 

@@ -1,8 +1,6 @@
 """From one image to its vessels and their measures, or to the reason why it has none."""
 
-import os
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,6 +10,7 @@ from PIL import Image
 from glaucofed_clients.nodes.vessel.measures import measure
 from glaucofed_clients.nodes.vessel.segment import Segmenter
 from glaucofed_clients.nodes.vessel.view import View, is_grey, look
+from glaucofed_clients.parallel import side_by_side
 from glaucofed_clients.photos.disc import DISC_CROP, Disc, find_disc
 from glaucofed_clients.photos.prepare import Prepared
 from glaucofed_clients.photos.quality import DETAIL_SIZE, SMALLEST, Unusable, check_detail, check_photo
@@ -21,7 +20,6 @@ from glaucofed_common.settings.unet import ImageKind
 
 FEWEST_VESSELS = 1.0  # % of the field; a mask with less tells of the image, and not of the eye
 SCANNED_DISC = 0.18  # the disc's radius over the width of a disc-centred angiogram: 0.8 mm in a scan of 4.5 mm
-WORKERS = min(os.cpu_count() or 1, 4)  # filters release the interpreter's lock; each worker holds one image
 
 Result = TypeVar("Result")
 
@@ -57,8 +55,8 @@ def analyse(image: Image.Image, segmenter: Segmenter, kind: ImageKind | None = N
 
 def in_parallel(work: Callable[..., Result], *columns: Collection[object]) -> list[Result]:
     """As `map`, on several cores."""
-    with ThreadPoolExecutor(WORKERS) as pool:
-        return list(counted(pool.map(work, *columns), len(columns[0]), "images measured"))
+    with side_by_side(work, *columns) as results:
+        return list(counted(results, len(columns[0]), "images measured"))
 
 
 def _photographed_disc(view: View) -> Disc:
