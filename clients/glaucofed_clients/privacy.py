@@ -47,6 +47,10 @@ class Mechanism:
         """The indices of this step's patients, each drawn independently."""
         return np.flatnonzero(_uniform(patients) < self.rate)
 
+    def generator(self) -> np.random.Generator:
+        """For a trainer's other draws. A stream from the run's seed would let one patient shift those of all others."""
+        return np.random.default_rng((_uniform(3) * 2**52).astype(np.uint64))
+
     def clipped_sum(self, per_patient: ArrayLike) -> Array:
         """(patients, D) to (D,). No patient moves it by more than `clip`, whatever their number of visits."""
         rows = np.nan_to_num(np.asarray(per_patient), nan=0, posinf=0, neginf=0)

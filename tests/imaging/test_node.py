@@ -172,9 +172,10 @@ def test_the_default_backbone_needs_no_hub_at_a_site(hospitals, train, monkeypat
 def test_a_site_that_demands_privacy_spends_its_budget_and_still_learns(
     hospitals, train, tmp_path, seeded_noise, monkeypatch
 ):
-    frame = hospitals[0].exams()[["patient", "label", "photo"]]
+    exams = hospitals[0].exams()
+    frame = exams[["label", "photo"]].assign(patient=exams["patient"].map(hospitals[0].store.clinic_id))
     site = make_site(tmp_path, "private", frame, privacy={"epsilon": 30})
-    model = load_model(train([site], {"learning_rate": 0.03, "views": 0})[1])  # views are picked at random
+    model = load_model(train([site], {"learning_rate": 0.01, "rounds": 12, "views": 0})[1])
     assert 29 < read_ledger(site).epsilon <= 30
     monkeypatch.setattr("glaucofed_common.models.cnn_lstm_heads.SIGN_SLOPES", (0.0, 0.0))  # they need no learning
-    assert roc_auc_score(site.exams()["label"], assess(model, site.exams(), site.cache)["risk"]) > 0.6
+    assert roc_auc_score(site.exams()["label"], assess(model, site.exams(), site.cache)["risk"]) > 0.7

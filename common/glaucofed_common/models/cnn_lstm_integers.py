@@ -19,7 +19,7 @@ class IntegerLinear(nn.Linear):
             return super().forward(tokens)
         integers, steps = _rounded(tokens.flatten(0, -2))
         output = torch._int_mm(integers, self.integers.T).float().mul_(steps)
-        return torch.addcmul(self.bias, output, self.steps.T, out=output).unflatten(0, tokens.shape[:-1])
+        return torch.addcmul(self.bias, output, self.steps.T, out=output).view(*tokens.shape[:-1], -1)
 
 
 def _rounded(rows: Tensor) -> tuple[Tensor, Tensor]:

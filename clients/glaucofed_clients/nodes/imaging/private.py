@@ -32,7 +32,7 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, series
     patients, weights = list(by_patient.values()), list(head.parameters())
     sizes = [weight.numel() for weight in weights]
     optimiser = trainer.optimiser(task.learning_rate * cooling(task, (instruction.round - 1) % task.rounds))
-    rng = np.random.default_rng()  # a seeded stream would let one patient shift the draws of all others
+    rng = mechanism.generator()
     for _ in range(STEPS):
         chosen = mechanism.sample(len(patients))
         gradients = np.zeros((len(chosen), sum(sizes)), np.float32)

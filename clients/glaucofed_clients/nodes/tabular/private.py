@@ -49,7 +49,7 @@ def private_round(site: Site, trainer: Trainer, instruction: Instruction, column
     windows = table.windows(task.visits)
     windows = windows[(rows[windows] & (windows != PADDING)).any(axis=1)]
     owners = table.patient[windows[:, 0]]
-    rng = np.random.default_rng()  # a seeded stream would let one patient shift the draws of all others
+    rng = mechanism.generator()
     generator = torch.Generator(device()).manual_seed(int(rng.integers(2**63)))
     for _ in range(task.steps):
         chosen = _series_of(np.intersect1d(mechanism.sample(len(table.draws)), owners), windows, owners, rng)
