@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Lock
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from glaucofed_common.files import write_file
 from glaucofed_common.messages import Array
 
 KEYS = {"backbone", "layers", "size", "recipe", "tune", "views", "whole_photo", "preferences"}  # that shape an encoding
+_TURNS: WeakValueDictionary[Path, Lock] = WeakValueDictionary()  # a page and the list ask for new photos at once
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,10 @@ class Encodings:
         return self.folder / f"{Path(photo).stem}-{variant}.npy"
 
     def _write(self, file: Path, photo: str, vessels: bool, views: int) -> Path:
-        if not file.exists():
-            content = io.BytesIO()
-            with suppress(Unusable):
-                np.save(content, self.encoder.encode(self.encoder.frame(photo), vessels, views))
-            write_file(file, content.getvalue())
+        with _TURNS.setdefault(file, Lock()):
+            if not file.exists():
+                content = io.BytesIO()
+                with suppress(Unusable):
+                    np.save(content, self.encoder.encode(self.encoder.frame(photo), vessels, views))
+                write_file(file, content.getvalue())
         return file
