@@ -150,6 +150,16 @@ def test_other_timm_families_give_features_and_heat(backbone, size, layers):
     assert heats["early"].any() or heats["late"].any()
 
 
+@pytest.mark.parametrize(("ring", "inner"), [(0, 1.0), (2, 0.0)])
+def test_the_late_heat_lies_in_the_ring_that_the_head_reads(ring, inner):
+    torch.manual_seed(0)
+    network, image = CnnLstm(task(backbone=MOBILENET, size=128)), probes(1, 128)
+    network.head.scale.fill_(1)
+    network.head.disc.weight.data.view(4, -1)[ring] = network.pool(network.maps(image))[0, ring]
+    heat = grad_cam(network, image, [], np.zeros(1))["late"]
+    assert heat[32:96, 32:96].sum() / heat.sum() == pytest.approx(inner, abs=0.15)
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

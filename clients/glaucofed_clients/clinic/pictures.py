@@ -49,7 +49,7 @@ def views(record: Record, eye: EyeFacts) -> dict[int, dict[str, str]]:
         if visit.photo:
             shown |= {"photo/plain": "Photo", "photo/vessels": "Vessels"}
         if model and model.card.task.name in visit.assessed_by:
-            shown |= {"photo/early": "Grad-CAM, early layer", "photo/late": "Grad-CAM, last layer"}
+            shown |= {"photo/early": "Grad-CAM, early layer", "photo/late": "Grad-CAM, late layers"}
         if visit.angiogram:
             shown |= {"angiogram/plain": "Angiogram", "angiogram/vessels": "Its vessels"}
         if shown:

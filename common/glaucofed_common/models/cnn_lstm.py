@@ -63,30 +63,36 @@ class CnnLstm(nn.Module):
         return {name: _array(tensor) for name, tensor in self.named_parameters() if tensor.requires_grad}
 
     def maps(self, images: Tensor) -> list[Tensor]:
-        """The backbone's maps of (photos, 3, size, size) images with levels from 0 to 1."""
+        """The backbone's maps of (photos, 3, size, size) images with levels from 0 to 1, as they are pooled."""
         if self.task.recipe == "paper":
             mean, spread = (images.new_tensor(values)[:, None, None] for values in IMAGENET)
-        else:  # each photo's own, so that neither exposure nor a camera's colour balance reaches the network
-            mean, spread = images.mean(dim=(2, 3), keepdim=True), images.std(dim=(2, 3), keepdim=True) + 0.01
-        return list(self.backbone((images - mean) / spread))
+            return list(self.backbone((images - mean) / spread))
+        # Each photo's own, so that neither exposure nor a camera's colour balance reaches the network.
+        mean, spread = images.mean(dim=(2, 3), keepdim=True), images.std(dim=(2, 3), keepdim=True) + 0.01
+        return [_normalised(grid.float()) for grid in self.backbone((images - mean) / spread)]
 
     def pool(self, maps: list[Tensor], vessels: Tensor | None = None) -> Tensor:
         """(photos, REGIONS, channels): the maps' means in each ring, and under `vessels` (photos, 1, size, size)."""
         if self.task.recipe == "paper":
             return maps[-1].flatten(1).float()
-        rows = torch.cat([_pool(grid.float(), vessels) for grid in maps], dim=2)
+        rows = torch.cat([_pool(grid, vessels) for grid in maps], dim=2)
         return nn.functional.pad(rows, (0, 0, 0, REGIONS - rows.shape[1]), value=math.nan)
 
 
+def _normalised(grid: Tensor) -> Tensor:
+    """Each place's channels at zero mean and unit spread."""
+    return nn.functional.layer_norm(grid.movedim(1, -1), grid.shape[1:2]).movedim(-1, 1)
+
+
 def _pool(grid: Tensor, vessels: Tensor | None) -> Tensor:
-    photos, channels, height, width = grid.shape
+    photos, _, height, width = grid.shape
     y, x = ((torch.arange(side, device=grid.device) + 0.5) * 2 / side - 1 for side in (height, width))
     rings = torch.stack([torch.exp(-(((y[:, None].hypot(x) - radius) / reach) ** 2)) for radius, reach in RINGS])
     regions = rings.expand(photos, -1, -1, -1)
     if vessels is not None:
         regions = torch.cat([regions, nn.functional.adaptive_avg_pool2d(vessels, (height, width)) ** 2 + 1e-6], dim=1)
     regions = regions.flatten(2)
-    return regions / regions.sum(dim=2, keepdim=True) @ nn.functional.layer_norm(grid.flatten(2).mT, (channels,))
+    return regions / regions.sum(dim=2, keepdim=True) @ grid.flatten(2).mT
 
 
 def _array(tensor: Tensor) -> Array:

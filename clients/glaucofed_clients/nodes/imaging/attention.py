@@ -70,13 +70,24 @@ def grad_cam(network: CnnLstm, image: Tensor, earlier: Sequence[Tensor], days: A
     with network.backbone.early_layer().register_forward_hook(tap), torch.enable_grad():
         maps = network.maps(image.detach().requires_grad_())
         logit = network.head(one_series([*earlier, network.pool(maps)], days), False).logits[-1]
-    layers = {"early": tap.output, "late": maps[-1]}
-    heats = {}
-    for (name, layer), gradient in zip(layers.items(), torch.autograd.grad(logit, list(layers.values())), strict=True):
-        heat = (gradient.float().mean(dim=(2, 3), keepdim=True) * layer.detach().float()).sum(dim=1, keepdim=True)
-        heat = nn.functional.interpolate(heat.relu(), image.shape[-2:], mode="bilinear")[0, 0]
-        heats[name] = (heat / (heat.max() or 1)).cpu().numpy()
-    return heats
+    early, *late = torch.autograd.grad(logit, [tap.output, *maps], materialize_grads=True)
+    # The default head weighs each ring differently, which a gradient averaged over the whole map would hide.
+    read = [(maps[-1], _averaged(late[-1]))] if network.task.recipe == "paper" else list(zip(maps, late, strict=True))
+    return {"early": _heat([(tap.output, _averaged(early))], image), "late": _heat(read, image)}
+
+
+def _averaged(gradient: Tensor) -> Tensor:
+    return gradient.float().mean(dim=(2, 3), keepdim=True)
+
+
+def _heat(weighted: Sequence[tuple[Tensor, Tensor]], image: Tensor) -> Array:
+    """What maps under their weights add to the log-odds per area, where that is positive, from 0 to 1."""
+    heat = torch.zeros_like(image[0, 0])
+    for grid, weights in weighted:
+        added = (grid.detach().float() * weights).sum(dim=1, keepdim=True)
+        heat += added.numel() * nn.functional.interpolate(added, heat.shape, mode="bilinear")[0, 0]
+    heat = heat.relu()
+    return (heat / (heat.max() or 1)).cpu().numpy()
 
 
 class _Tap:
