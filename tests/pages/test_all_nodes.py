@@ -89,7 +89,7 @@ def test_an_eyes_page_shows_overlays_for_each_visit_and_the_graph(site, clinic, 
     with visiting(browser, eye_link(clinic, site, *table.iloc[0][["patient", "eye"]]), size) as page:
         assert "Synthetic model" in page.inner_text(".notice")
         assert page.get_by_role("img", name="Decision graph").count() == 1
-        captions = ["Photo", "Vessels", "Grad-CAM, early layer", "Grad-CAM, last layer"]
+        captions = ["Photo", "Vessels", "Grad-CAM, early layer", "Grad-CAM, late layers"]
         assert page.locator(".photos figcaption").all_inner_texts() == captions * 2
         sources = [image.get_attribute("src") for image in page.locator(".photos img").all()]
         assert len({page.request.get(clinic.url + source).body() for source in sources}) == 8
