@@ -1,6 +1,7 @@
 """One simulated site's process: the agent alone."""
 
 import logging
+import os
 import sys
 import threading
 from pathlib import Path
@@ -19,6 +20,7 @@ def agent_for(folder: str, key: str, server: str) -> Agent:
 
 
 def serve(agent: Agent) -> None:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # sites share cores here, so torch's idle threads must not spin
     end_with_parent()
     start_logging(logging.ERROR)
     with agent.running():
