@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from glaucofed_clients.nodes.tabular.descent import one_thread
 from glaucofed_clients.parallel import side_by_side
 from glaucofed_common.models.cnn_lstm import CnnLstm, probes
 from glaucofed_common.models.cnn_lstm_heads import DISC
@@ -33,11 +34,13 @@ def test_integers_move_the_default_backbones_features_less_than_another_eye_does
     assert 0 < (rounded - exact).norm() < 0.25 * (exact - exact.roll(1, 0)).norm()
 
 
-def test_workers_keep_to_one_core_and_leave_other_threads_all_of_them():
+def test_workers_and_the_tabular_trainer_leave_other_threads_all_cores():
     def cores(setup):
         with side_by_side(lambda _: torch.get_num_threads(), range(20), setup=setup) as found:
             return set(found)
 
     usual = torch.get_num_threads()
+    with one_thread():
+        assert torch.get_num_threads() == 1
     assert cores(keep_to_one_core) == {1}
     assert cores(None) == {usual} == {torch.get_num_threads()}

@@ -37,8 +37,8 @@ def _pools() -> ThreadpoolController:
 @contextmanager
 def one_thread() -> Iterator[None]:
     """These tensors are too small to gain from threads, and the order of additions must not depend on their number."""
+    threads = torch.get_num_threads()  # first, because under the limit torch reports one
     with _THREADS, _pools().limit(limits=1):
-        threads = torch.get_num_threads()
         torch.set_num_threads(1)
         try:
             yield
