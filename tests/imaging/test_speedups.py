@@ -9,8 +9,15 @@ from glaucofed_clients.parallel import side_by_side
 from glaucofed_common.models.cnn_lstm import CnnLstm, probes
 from glaucofed_common.models.cnn_lstm_heads import DISC
 from glaucofed_common.models.cnn_lstm_integers import IntegerLinear, use_integers
-from glaucofed_common.models.hardware import keep_to_one_core
+from glaucofed_common.models.hardware import has_int8, keep_to_one_core
 from glaucofed_common.settings.cnn_lstm import CnnLstmTask
+
+
+@pytest.fixture(autouse=True)
+def exact_products(monkeypatch):
+    """Where the product would not use torch's integer products, they can be slow or wrong."""
+    if not has_int8():
+        monkeypatch.setattr(torch, "_int_mm", lambda left, right: (left.double() @ right.double()).int())
 
 
 def test_integer_products_are_close_for_faint_and_loud_tokens_and_exact_for_gradients():
