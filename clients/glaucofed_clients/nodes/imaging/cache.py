@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +13,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from glaucofed_clients.nodes.imaging.encoder import Encoder
+from glaucofed_clients.parallel import side_by_side
 from glaucofed_clients.photos.quality import Unusable
+from glaucofed_clients.progress import counted
 from glaucofed_common import __version__
 from glaucofed_common.files import write_file
 from glaucofed_common.messages import Array
+from glaucofed_common.models.hardware import keep_to_one_core
 
 KEYS = {"backbone", "layers", "size", "recipe", "tune", "views", "whole_photo", "preferences"}  # that shape an encoding
 _TURNS: WeakValueDictionary[Path, Lock] = WeakValueDictionary()  # a page and the list ask for new photos at once
@@ -34,9 +37,14 @@ class Encodings:
         recipe = f"{__version__} {encoder.task.model_dump_json(include=KEYS)} {details['frozen_hash']}"
         return cls(encoder, cache / "photos" / hashlib.sha256(recipe.encode()).hexdigest()[:16])
 
-    def for_training(self, photo: str, views: int) -> Path:
-        """The file of an encoding with so many varied views. It is empty for an unusable photo."""
-        return self._write(self._file(photo, views), photo, self.encoder.task.tries_prior, views)
+    def for_training(self, photos: Collection[str], views: Sequence[int]) -> tuple[Path, ...]:
+        """Per photo, the file of an encoding with so many varied views. It is empty for an unusable photo."""
+        files, vessels = tuple(map(self._file, photos, views)), self.encoder.task.tries_prior
+        wanted = zip(files, photos, views, strict=True)
+        new = [(file, photo, vessels, count) for file, photo, count in wanted if not file.exists()]  # each round asks
+        with side_by_side(lambda job: self._write(*job), new, setup=keep_to_one_core) as written:
+            list(counted(written, len(new), "photos read"))
+        return files
 
     def for_prediction(self, photo: str, vessels: bool) -> Array:
         """Raises `Unusable`."""

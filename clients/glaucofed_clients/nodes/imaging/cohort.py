@@ -10,11 +10,8 @@ import numpy as np
 from pandas import DataFrame
 
 from glaucofed_clients.nodes.imaging.cache import Encodings
-from glaucofed_clients.parallel import side_by_side
-from glaucofed_clients.progress import counted
 from glaucofed_common import splits
 from glaucofed_common.messages import Array
-from glaucofed_common.models.hardware import keep_to_one_core
 from glaucofed_common.settings.cnn_lstm import Endpoint
 
 DAYS_PER_YEAR = 365.25
@@ -50,8 +47,7 @@ class Cohort:
         """Encodes the photos that are new. Only those of training patients need varied views."""
         exams = exams[exams["photo"].notna()].reset_index(drop=True)
         views = np.where(splits.parts(exams["draw"]) == splits.TRAIN, encodings.encoder.task.views, 0)
-        with side_by_side(encodings.for_training, exams["photo"], views.tolist(), setup=keep_to_one_core) as written:
-            files = tuple(counted(written, len(exams), "photos read"))
+        files = encodings.for_training(exams["photo"].tolist(), views.tolist())
         return cls(exams, files, np.array([file.stat().st_size > 0 for file in files], bool))
 
     def series(self, endpoint: Endpoint, *parts: str) -> list[Series]:
